@@ -183,7 +183,8 @@ def test_each_action_is_stored_on_the_tree_shown_or_visibly_refused(browser, tmp
         del faults["is on"]
         for person in people:
             person.reload()
-            person.page.wait_for_selector("#states button")
+            # Until then the page has not read its outbox, and shows nothing as unsent.
+            person.page.wait_for_selector("[name=number]:enabled")
             person.page.wait_for_selector("#link:not(:text('to send'))", state="attached")
         drafts = {person.name: person.drafts() for person in people}
 

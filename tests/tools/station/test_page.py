@@ -215,6 +215,39 @@ def test_a_note_is_never_lost_and_stays_text(cli, page, two_flights, tmp_path):
     )
 
 
+def test_a_note_typed_before_its_tree_came_outlasts_a_reload(page, two_flights):
+    def type_while_waiting(text):
+        page.fill("[name=number]", "5")
+        page.keyboard.press("Enter")
+        page.keyboard.press("n")
+        page.keyboard.insert_text(text)
+        page.keyboard.press("Escape")
+
+    with served(two_flights) as url:
+        page.route("**/api/trees/*", lambda route: None)
+        visit(page, url)
+        type_while_waiting("leaning")
+        page.reload()
+        type_while_waiting(" on the wire")
+        expect(page.locator("#unsent li p")).to_have_text("leaning on the wire")
+
+
+def test_two_tabs_add_to_one_draft(page, two_flights):
+    with served(two_flights) as url:
+        other = page.context.new_page()
+        for each in (page, other):
+            visit(each, url)
+            find(each, 5)
+            each.keyboard.press("n")
+        page.keyboard.insert_text("leaning")
+        expect(other.locator("#note")).to_have_value("leaning")
+        other.keyboard.insert_text(" on the wire")
+        other.keyboard.press("Enter")
+        expect(page.locator("#note")).to_have_value("")
+        sent(other)
+    assert story(two_flights, 5) == ["leaning on the wire"]
+
+
 def test_filters_and_the_view_outlast_a_reload_and_back(page, two_flights):
     with Station(two_flights) as station:
         station.review({7: {"label": "sick_other"}})

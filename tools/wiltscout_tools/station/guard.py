@@ -23,7 +23,7 @@ MAX_BODY_BYTES = {"/api/batches": MAX_BYTES, "/api/merge/take": MAX_BYTES, "/api
 MAX_OTHER_BYTES = 256 << 10
 SHARED = Actor("the shared token", "forester")
 # The program itself, which holds no data.
-_OPEN_TO_ALL = re.compile(r"/|/sw\.js|/station\.crt|/(page|leaflet)/.*")
+_OPEN_TO_ALL = re.compile(r"/|/station\.crt|/(page|leaflet)/.*")
 # The least role. For any other path, a viewer may read and a crew may write.
 _ROLES: dict[str, Role] = {
     "/api/batches": "aircraft",

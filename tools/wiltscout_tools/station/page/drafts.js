@@ -18,3 +18,6 @@ export function keep(draft) {
 }
 
 export const drop = (id) => keep({ id });
+
+// Another tab has typed, saved or discarded one.
+addEventListener("storage", ({ key }) => session && key?.startsWith(prefix()) && changed.send());

@@ -14,6 +14,13 @@ function show() {
   $("save-note").hidden = !box.value;
 }
 
+// Typing replaces the stored draft, so the box must hold all of that.
+function load() {
+  const text = drafts.of(owner.id)?.text ?? "";
+  if (box.value !== text) box.value = text;
+  show();
+}
+
 function keep(isSetAside = false) {
   drafts.keep({ id: owner.id, name: owner.name, text: box.value, isSetAside });
   show();
@@ -43,16 +50,9 @@ screen.changed.listen(() => {
   }
   show();
 });
-drafts.changed.listen(() => {
-  if (!drafts.of(owner.id)) box.value = "";
-  show();
-});
+drafts.changed.listen(load);
 
-// After a reload with no tree shown, the box is empty, and typing would replace the stored draft.
-box.onfocus = () => {
-  if (!box.value) box.value = drafts.of(owner.id)?.text ?? "";
-  show();
-};
+box.onfocus = load; // after a reload with no tree shown, nothing else has filled it
 box.oninput = () => keep();
 box.onkeydown = (event) => {
   if (event.key !== "Escape" || event.isComposing) return;
