@@ -23,7 +23,7 @@ from wiltscout.locating.agreement import PROFILE_WARNING
 from wiltscout.locating.policy import policy_of
 from wiltscout.locating.portraits import Portraits
 from wiltscout.locating.provisional import ProvisionalTrees
-from wiltscout.locating.scene import Scene, terrain_for
+from wiltscout.locating.scene import EDGE_SHARE, Scene, terrain_for
 from wiltscout.locating.tracks import Tracks
 from wiltscout.locating.trajectory import has_position
 from wiltscout.locating.video_tracks import (
@@ -46,7 +46,6 @@ log = logging.getLogger(__name__)
 COMMIT_S = 0.4  # with the commit itself, a power cut costs under a second
 PHOTO_COMMIT_S = 1.0  # of the wall's time, not the photos'
 PLACE_S = 2.0
-EDGE_SHARE = 0.004  # of the frame's width: a box this near the edge is taken as cut by it
 MIN_RANGE_M = 10.0
 MIN_DOWNWARD = 0.35  # the sine of 20 degrees
 

@@ -57,6 +57,21 @@ class Doubts(NamedTuple):
     canopy_m: float
 
 
+class Corrections(NamedTuple):
+    """What the stored poses lack, at rising times."""
+
+    time_s: np.ndarray
+    moves: np.ndarray  # [time, 6] in NED: a turn as a rotation vector, then a shift in metres
+
+    def applied(
+        self, times_s: np.ndarray, origins: np.ndarray, ned_from_camera: Rotation
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """These viewpoints put right, with their rotations as matrices."""
+        moves = np.column_stack([np.interp(times_s, self.time_s, each) for each in self.moves.T])
+        turns = Rotation.from_rotvec(moves[:, :3]).as_matrix()
+        return origins + moves[:, 3:], turns @ ned_from_camera.as_matrix()
+
+
 @dataclass(frozen=True)
 class Solution:
     points: np.ndarray  # [point, 3]
@@ -103,6 +118,14 @@ class Adjustment:
     def rays(self) -> Rays:
         """Every look's ray, with the corrections found so far."""
         return self._corrected()[0]
+
+    def corrections(self) -> Corrections:
+        times_s, firsts = np.unique(self._looks.time_s, return_index=True)
+        rays, ned_from_camera = self._corrected()
+        origins, ned_from_mount = self._trajectory.at(times_s)
+        stored = ned_from_mount.as_matrix() @ self._mount_from_camera.as_matrix()
+        turns = Rotation.from_matrix(ned_from_camera[firsts] @ stored.transpose(0, 2, 1))
+        return Corrections(times_s, np.hstack([turns.as_rotvec(), rays.origins[firsts] - origins]))
 
     def _corrected(self) -> tuple[Rays, np.ndarray]:
         """The rays, and each one's `ned_from_camera` as a matrix."""

@@ -9,7 +9,14 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from wiltscout.locating.adjustment import MAX_ITERATIONS, Adjustment, Doubts, Looks, Solution
+from wiltscout.locating.adjustment import (
+    MAX_ITERATIONS,
+    Adjustment,
+    Corrections,
+    Doubts,
+    Looks,
+    Solution,
+)
 from wiltscout.locating.trajectory import Trajectory
 from wiltscout.locating.triangulation import Canopy, Rays, first_guesses, triangulate
 
@@ -60,6 +67,12 @@ class BlockAdjustment:
             for whole, part in zip(rays, block.adjustment.rays(), strict=True):
                 whole[block.looks[block.is_own]] = part[block.is_own]
         return rays
+
+    def corrections(self) -> Corrections:
+        """Where blocks share a time, the first one's."""
+        parts = [block.adjustment.corrections() for block in self._blocks]
+        times_s, firsts = np.unique(np.concatenate([part.time_s for part in parts]), True)
+        return Corrections(times_s, np.concatenate([part.moves for part in parts])[firsts])
 
     def each_track(self) -> tuple[np.ndarray, np.ndarray]:
         """Each track placed alone by the corrected rays, as `triangulate` gives them."""

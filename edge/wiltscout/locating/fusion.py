@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wiltscout.locating.adjustment import Doubts, Solution
+from wiltscout.locating.adjustment import Corrections, Doubts, Solution
 from wiltscout.locating.crowns import Crown, CrownGrid, PlacedTrack
 from wiltscout.locating.tracks import Tracks
 from wiltscout.locating.triangulation import Rays
@@ -15,7 +15,7 @@ ROUNDS = 3
 class Fusion(NamedTuple):
     crowns: list[Crown]
     solution: Solution  # has a point for each crown
-    crown_of: np.ndarray  # for each of the tracks' looks
+    corrections: Corrections
 
 
 def fuse(tracks: Tracks, doubts: Doubts | None = None) -> Fusion:
@@ -38,7 +38,7 @@ def fuse(tracks: Tracks, doubts: Doubts | None = None) -> Fusion:
         if np.array_equal(before, crown_of_track):
             break
         solution = adjustment.solve(crown_of_track[tracks.track_of])
-    return Fusion(grid.crowns, solution, crown_of_track[tracks.track_of])
+    return Fusion(grid.crowns, solution, adjustment.corrections())
 
 
 def placed_tracks(

@@ -48,12 +48,11 @@ class ProvisionalTrees:
     def _placed(self, tracks: Tracks) -> dict[str, Tree]:
         scene = tracks.scene
         adjustment = tracks.adjustment()
-        rays = adjustment.rays()
-        self._weigh_misfit(tracks, rays, adjustment.each_track()[0])
+        self._weigh_misfit(tracks, adjustment.rays(), adjustment.each_track()[0])
         solution = adjustment.solve(tracks.track_of, iterations=2)
-        placed = placed_tracks(tracks, rays, solution.points, solution.covariances)
+        placed = placed_tracks(tracks, adjustment.rays(), solution.points, solution.covariances)
         alone = [Crown(0, each) for each in placed]
-        chances = chances_s(scene, solution.points, solution.covariances, alone)
+        chances = chances_s(scene, adjustment.corrections(), solution, alone)
         changed = {}
         for new, chance_s in zip(placed, chances, strict=True):
             crown = self._grid.add(new)

@@ -12,7 +12,7 @@ from wiltscout.flight import Flight, FlightLog, columns
 from wiltscout.geometry.camera import Camera
 from wiltscout.geometry.local import LocalFrame
 from wiltscout.geometry.terrain import FlatGround, Relief, Terrain
-from wiltscout.locating.adjustment import Doubts
+from wiltscout.locating.adjustment import Corrections, Doubts
 from wiltscout.locating.policy import policy_of
 from wiltscout.locating.trajectory import Trajectory, has_position, is_oriented
 from wiltscout.locating.triangulation import Canopy
@@ -24,6 +24,7 @@ LONGEST_SPAN_S = 2.0  # that one frame may stand for
 LOOK_M = 1.0  # a camera that has neither moved this far
 LOOK_DEG = 3.0  # nor turned this much has no new view,
 HOVER_LOOK_S = 2.0  # but for what the wind does in this time
+EDGE_SHARE = 0.004  # of the frame's width: a box this near the edge is taken as cut by it
 CROWNS_AT_ONCE = 500  # bounds the memory of `chances_s`
 
 
@@ -162,15 +163,19 @@ class Scene:
         return UsableLooks(frames[rows[first + counts // 2]], weights_s)
 
     def chances_s(
-        self, points: np.ndarray, margins_m: np.ndarray, reach_m: np.ndarray
+        self,
+        corrections: Corrections,
+        points: np.ndarray,
+        margins_m: np.ndarray,
+        reach_m: np.ndarray,
     ) -> np.ndarray:
         """The weight of the usable frames that showed each point with its margin, within reach."""
         frames, weights_s = self.usable_looks
         chances_s = np.zeros(len(points))
         if not len(frames):
             return chances_s
-        origins, rotations = self.viewpoints(frames["time_s"])
-        ned_from_camera = rotations.as_matrix()
+        times_s = frames["time_s"]
+        origins, ned_from_camera = corrections.applied(times_s, *self.viewpoints(times_s))
         cameras = cKDTree(origins)
         size = np.array([self.camera.width, self.camera.height])
         for start in range(0, len(points), CROWNS_AT_ONCE):
@@ -180,6 +185,7 @@ class Scene:
             look = np.concatenate(near).astype(int)
             ahead = np.einsum("nij,ni->nj", ned_from_camera[look], points[crown] - origins[look])
             margin = (self.camera.fx * margins_m[crown] / np.maximum(ahead[:, 0], 1))[:, None]
+            margin += EDGE_SHARE * self.camera.width
             pixels = self.camera.project(ahead)
             is_whole = ((pixels > margin) & (pixels < size - margin)).all(axis=1)
             chances_s += np.bincount(crown, weights_s[look] * is_whole, len(points))

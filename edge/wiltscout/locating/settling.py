@@ -90,9 +90,9 @@ def find_trees(tracks: Tracks) -> tuple[list[FoundTree], Solution | None]:
     found = []
     solution = None
     if len(tracks.placeable):
-        crowns, solution, _ = fuse(tracks)
+        crowns, solution, corrections = fuse(tracks)
         covariances = solution.covariances
-        chances = chances_s(scene, solution.points, covariances, crowns)
+        chances = chances_s(scene, corrections, solution, crowns)
         for crown, *estimate in zip(crowns, solution.points, covariances, chances, strict=True):
             if placed := placed_tree(scene, crown, *estimate):
                 found.append(placed)

@@ -8,6 +8,7 @@ import numpy as np
 
 from wiltscout.flight import SightingKey, Tree
 from wiltscout.inference.card import ModelCard
+from wiltscout.locating.adjustment import Corrections, Solution
 from wiltscout.locating.crowns import Crown
 from wiltscout.locating.scene import Scene
 from wiltscout.locating.tracks import Track, Tracks
@@ -19,6 +20,7 @@ SIGHTING_SHARE = 0.3  # of the model's threshold: fainter boxes are not kept
 WELL_SEEN_SHARE = 0.8  # of the threshold, which is enough for a crown that is always there
 WELL_SEEN_S = 1.0  # a crown that was seen for this long is half way to needing only that
 FRESH_VIEW_S = 0.6  # the most that one more view can add to that time
+REACH_SLACK = 1.02  # keeps the furthest frame that saw a crown among those that could have
 CENTRE_SIGMA = 0.07  # of a crown's width: how well a box marks its centre
 MAX_RADIUS_OFF_DEM_M = 25.0
 UNKNOWN_TILT_DEG = 30.0  # a multicopter's lean in wind
@@ -56,13 +58,15 @@ def radius_m(covariance: np.ndarray, crown_m: float = 0.0) -> float:
 
 
 def chances_s(
-    scene: Scene, points: np.ndarray, covariances: np.ndarray, crowns: list[Crown]
+    scene: Scene, corrections: Corrections, solution: Solution, crowns: list[Crown]
 ) -> np.ndarray:
     """The weight of the frames that surely showed each crown, wherever within its error it is."""
+    points = solution.points
+    covariances = solution.covariances
     doubts_m = np.sqrt(covariances[:, 0, 0] + covariances[:, 1, 1])
     widths_m = np.array([crown.width_m for crown in crowns])
-    reach_m = np.array([crown.reach_m for crown in crowns])
-    found_s = scene.chances_s(points, np.maximum(widths_m / 2, doubts_m), reach_m)
+    reach_m = REACH_SLACK * np.array([crown.reach_m for crown in crowns])
+    found_s = scene.chances_s(corrections, points, np.maximum(widths_m / 2, doubts_m), reach_m)
     # With neither ground nor parallax to give its range, no other frame is known to have shown it.
     is_adrift = np.isnan(scene.terrain.alt_msl_m(points))
     is_adrift &= np.sqrt(covariances[:, 2, 2]) > MAX_RADIUS_OFF_DEM_M

@@ -25,8 +25,8 @@ def possible_in(path):
         return records.possible_trees(opened)
 
 
-@pytest.mark.parametrize("fps", [30, 8, 2.5])
-def test_the_same_crowns_count_at_any_frame_rate(db, hill, fps):
+@pytest.mark.parametrize(("fps", "within_m"), [(30, 1), (8, 1), (2.5, 1), (1, 1.5)])
+def test_the_same_crowns_count_at_any_frame_rate(db, hill, fps, within_m):
     """The model's threshold is 0.5."""
     sure = crowns_at([30, 40], [-15, 10])  # at 0.7; and at 0.46, which is enough if it is steady
     faint = crowns_at([50], [-12])  # at 0.33
@@ -42,7 +42,7 @@ def test_the_same_crowns_count_at_any_frame_rate(db, hill, fps):
         for (exposure, shown), (_, hidden) in zip(steady.frames(), without.frames(), strict=True)
     )
     _, trees = fly(db, frames, hill)
-    assert len(trees) == 2 and misses(trees, sure).max() < 1
+    assert len(trees) == 2 and misses(trees, sure).max() < within_m
     assert sorted(tree.confidence for tree in trees) == pytest.approx([0.46, 0.7], abs=0.02)
     possible = possible_in(db)
     assert len(possible) == 2 and misses(possible, np.vstack([faint, fitful])).max() < 2
@@ -111,9 +111,9 @@ def test_a_tree_that_is_seen_again_in_an_outage_is_not_doubled(db, hill, lost):
 def test_a_flight_settled_in_blocks_has_the_pins_of_one_settled_whole(tmp_path, hill, monkeypatch):
     crowns = scattered(60)
     frames = list(Sortie(crowns, fps=3).frames())
-    whole = fly(tmp_path / "whole.db", frames, hill)[1] + possible_in(tmp_path / "whole.db")
+    _, whole = fly(tmp_path / "whole.db", frames, hill)
     monkeypatch.setattr(blocks, "BLOCK_LOOKS", 700)
-    in_blocks = fly(tmp_path / "blocks.db", frames, hill)[1] + possible_in(tmp_path / "blocks.db")
+    _, in_blocks = fly(tmp_path / "blocks.db", frames, hill)
     assert len(in_blocks) == len(whole) == len(crowns)
     assert [t.lat for t in in_blocks] != [t.lat for t in whole]
     errors_m = misses(in_blocks, crowns)
