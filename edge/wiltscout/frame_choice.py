@@ -6,7 +6,7 @@ from wiltscout.geometry.camera import Camera
 from wiltscout.geometry.pose import Pose, Unknown
 from wiltscout.telemetry.vehicle import METRES_PER_DEGREE
 
-VIEWS_ACROSS = 24  # of a crown that crosses the picture's short side
+VIEWS_ACROSS = 12  # of a crown that crosses the picture's short side
 SHORTEST_S = 0.1  # nearer frames repeat each other's errors, however fast the camera turns
 LONGEST_S = 1.02  # cameras write a key frame every 1.001 s
 LATE = 1.25  # times the usual gap, where that spares decoding

@@ -8,7 +8,7 @@ from wiltscout.frame_choice import FrameChooser
 from wiltscout.geometry.camera import Camera
 from wiltscout.geometry.pose import Pose, Unknown
 
-# From 60 m it sees 48 m along its short side, so a new view is 2 m on.
+# From 60 m it sees 48 m along its short side, so a new view is 4 m on.
 CAMERA = Camera(width=1280, height=720, fx=900, fy=900, cx=640, cy=360, mount="gimbal")
 
 
@@ -29,12 +29,12 @@ def taken_s(pose_at, fps=30, range_m=60.0):
 @pytest.mark.parametrize(
     ("pose_at", "range_m", "gap_s"),
     [
-        (flying(speed=10), 60, 0.2),
-        (flying(speed=10), 120, 0.4),
-        (flying(speed=10, lon=179.999), 60, 0.2),
-        (flying(speed=4), 60, 0.5),
-        (flying(turn_deg_s=4.8), 60, 0.4),
-        (flying(turn_deg_s=90), 60, 0.1),
+        (flying(speed=20), 60, 0.2),
+        (flying(speed=20), 120, 0.4),
+        (flying(speed=20, lon=179.999), 60, 0.2),
+        (flying(speed=8), 60, 0.5),
+        (flying(turn_deg_s=9.6), 60, 0.4),
+        (flying(turn_deg_s=180), 60, 0.1),
         (flying(), 60, 1.0),
         (lambda time_s: Unknown("no fix"), 60, 0.25),
         (lambda time_s: Pose(60.0, 127.0, 500.0, None), 60, 0.25),
@@ -47,7 +47,7 @@ def test_frames_are_as_far_apart_as_the_view_takes_to_move(pose_at, range_m, gap
 
 
 def test_the_last_frame_before_a_hole_is_taken_if_it_is_the_nearer():
-    chooser, pose_at = FrameChooser(CAMERA), flying(speed=4)
+    chooser, pose_at = FrameChooser(CAMERA), flying(speed=8)
     times_s = [0, 0.1, 0.3, 1.0, 1.1, 2.0, 2.1]
     taken = [s for s, next_s in pairwise(times_s) if chooser.takes(s, pose_at(s), 60, next_s)]
     assert taken == [0, 0.3, 1.0, 1.1, 2.0]
@@ -55,5 +55,5 @@ def test_the_last_frame_before_a_hole_is_taken_if_it_is_the_nearer():
 
 
 def test_a_slow_camera_loses_no_frame():
-    assert len(taken_s(flying(speed=10), fps=4)) == 80
+    assert len(taken_s(flying(speed=20), fps=4)) == 80
     assert len(taken_s(flying(), fps=1.25)) == 25
