@@ -2,8 +2,6 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-# The release that the tests and the shipped weights are checked against.
-TORCH ?= torch==2.13.0
 
 .PHONY: demo test lint
 
@@ -28,7 +26,7 @@ $(VENV)/.base: pyproject.toml | $(BIN)/pip
 
 # PyGObject compiles against system headers. Without them, the GStreamer tests skip.
 $(VENV)/.dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet "$(TORCH)" --editable ".[dev]"
+	$(BIN)/pip install --quiet --editable ".[dev]"
 	if pkg-config --exists gobject-introspection-1.0 cairo; then \
 		$(BIN)/pip install --quiet "PyGObject<3.51"; fi
 	touch $@ $(VENV)/.base

@@ -1,6 +1,5 @@
 """A network with its card, saved as tensors and text so that loading runs no code."""
 
-import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,8 +9,9 @@ from torch import nn
 
 from wiltscout.atomic import replacing
 from wiltscout.errors import InputError
-from wiltscout.inference.card import METADATA_KEY, ModelCard
+from wiltscout.inference.card import ModelCard
 from wiltscout.inference.model import SHIPPED
+from wiltscout.inference.torchscript import Script
 from wiltscout_models.networks.catalogue import build
 
 
@@ -46,11 +46,8 @@ class Checkpoint:
     @classmethod
     def traced(cls, path: Path) -> "Checkpoint":
         """From a detector's TorchScript, which holds every weight. It is code: trust its maker."""
-        extra = {METADATA_KEY: ""}
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # PyTorch deprecates TorchScript
-            weights = torch.jit.load(path, "cpu", extra).network.state_dict()
-        card = ModelCard.model_validate_json(extra[METADATA_KEY])
+        module, card = Script.read(path)
+        weights = module.network.state_dict()
         network = build(card.network, card.size, len(card.labels))
         network.load_state_dict({name: weights[name] for name in network.state_dict()})
         return cls(network.eval(), card)

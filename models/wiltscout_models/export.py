@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from wiltscout.atomic import replacing
 from wiltscout.inference.card import CANDIDATES, METADATA_KEY, ModelCard
 from wiltscout.inference.model import INPUT, OUTPUT
+from wiltscout.inference.torchscript import Script, trace
 from wiltscout_models.networks.detector import BoxNetwork
 
 OPSET = 17  # the newest that TensorRT 10.3 and 11 both take whole
@@ -63,7 +64,7 @@ def export(network: nn.Module, card: ModelCard, path: Path) -> None:
             opset_version=OPSET,
             dynamo=False,
         )
-        traced = torch.jit.trace(whole, example, check_trace=False).half()
+        traced = trace(whole, example, check_trace=False).half()
     model = onnx.load_from_string(buffer.getvalue())
     _store_weights_as_fp16(model.graph)
     _write(model, traced, card, path)
@@ -72,9 +73,7 @@ def export(network: nn.Module, card: ModelCard, path: Path) -> None:
 def replace_card(path: Path, card: ModelCard) -> None:
     """In the .onnx file and in the TorchScript beside it, which must agree."""
     script = path.with_suffix(".torchscript")
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        traced = torch.jit.load(script) if script.exists() else None
+    traced = Script.read(script).module if script.exists() else None
     _write(onnx.load(path, "protobuf"), traced, card, path)
 
 

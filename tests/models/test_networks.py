@@ -17,6 +17,7 @@ from wiltscout.inference.gpu.torchscript_engine import load_network
 from wiltscout.inference.model import Model
 from wiltscout.inference.onnxruntime_network import OnnxRuntimeNetwork
 from wiltscout.inference.tiling import tiling_for
+from wiltscout.inference.torchscript import Script
 from wiltscout_models.export import deployed, export
 from wiltscout_models.networks.blocks import WeightedFusion
 from wiltscout_models.networks.catalogue import build, gflops, parameters
@@ -98,10 +99,9 @@ def exported(request, tmp_path_factory):
     return deployed(network), Model.load(path)
 
 
-@pytest.mark.filterwarnings("ignore:.*torch.jit")
 def test_exports_match_pytorch_at_a_size_that_they_were_not_traced_at(exported):
     network, model = exported
-    script = torch.jit.load(model.path.with_suffix(".torchscript")).float()
+    script = Script.read(model.path.with_suffix(".torchscript")).module.float()
     with torch.no_grad(), torch.jit.optimized_execution(False):
         wanted, scripted = network(PIXELS)[0].numpy(), script(PIXELS)[0].numpy()
     for got in (OnnxRuntimeNetwork(model, 1, 1)(RGB), scripted):

@@ -11,6 +11,7 @@ import torch
 from PIL import Image
 
 from wiltscout.inference.model import SHIPPED, Model
+from wiltscout.inference.torchscript import Script
 from wiltscout.picture import Picture
 from wiltscout_models.checkpoint import Checkpoint
 from wiltscout_models.data import labelled, splits
@@ -58,18 +59,14 @@ def test_a_model_learns_and_its_export_scores_the_same(cli, discs, trained, tmp_
     assert {path.name for path in tmp_path.iterdir()} == {"curves.png", "confusion.png"}
 
 
-@pytest.mark.filterwarnings("ignore:.*torch.jit")
 def test_eval_sets_the_threshold_in_both_files(cli, discs, trained, tmp_path):
     for suffix in (".onnx", ".torchscript"):
         shutil.copy(trained[0].with_suffix(suffix), tmp_path)
     model = tmp_path / "discs.onnx"
     ran = cli("eval", discs, "--model", model, "--confidence", 0.123, "--set-threshold")
     assert "sick_tree" in ran.out
-    extra = {"wiltscout": ""}
-    torch.jit.load(model.with_suffix(".torchscript"), _extra_files=extra)
-    assert (
-        json.loads(extra["wiltscout"])["confidence"] == Model.load(model).card.confidence == 0.123
-    )
+    script = Script.read(model.with_suffix(".torchscript"))
+    assert script.card.confidence == Model.load(model).card.confidence == 0.123
 
 
 def test_heat_lies_on_the_crowns(cli, dataset, trained, tmp_path):

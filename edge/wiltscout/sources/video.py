@@ -70,7 +70,7 @@ def _bytes_of(plane: av.video.plane.VideoPlane, channels: int, bits: int) -> np.
     size = -(-bits // 8)
     shape = plane.height, plane.width, channels
     strides = plane.line_size, channels * size, size
-    samples: np.ndarray = np.ndarray(shape, f"<u{size}", plane, strides=strides)  # type: ignore[arg-type]
+    samples: np.ndarray = np.ndarray(shape, f"<u{size}", plane, strides=strides)
     if bits == 8:
         return samples
     return cv2.convertScaleAbs(samples, alpha=2.0 ** (8 - bits)).reshape(shape)
@@ -128,7 +128,7 @@ class VideoFile:
             return False
         pictures = picture_of(first), picture_of(theirs, first)
         difference = cv2.absdiff(*(picture.rgb(COMPARED_PX) for picture in pictures))
-        return pictures[0].size == pictures[1].size and difference.max() <= MOST_DIFFERENCE
+        return pictures[0].size == pictures[1].size and int(difference.max()) <= MOST_DIFFERENCE
 
     def _open(self, hardware: str | None) -> None:
         path = self.path

@@ -14,6 +14,7 @@ import numpy as np
 import shapely
 import yaml
 from lxml import etree
+from pydantic_core import from_json
 
 from wiltscout.errors import InputError
 
@@ -41,8 +42,6 @@ class LabelReader:
             yield
         except KeyError as error:
             self.faults.append(f"{where}: {error} is missing")
-        except RecursionError:
-            self.faults.append(f"{where}: it is nested too deeply to be a file of labels")
         except (ValueError, TypeError, AttributeError, IndexError, etree.XMLSyntaxError) as error:
             self.faults.append(f"{where}: {error}")
 
@@ -80,7 +79,7 @@ class LabelReader:
                 yield _mark(texts[0], np.reshape([float(t) for t in texts[1:]], (2, 2)), size)
 
     def _labelme(self, path: Path, size: Size) -> Iterator[Mark]:
-        saved = json.loads(path.read_bytes())
+        saved = _json_of(path)
         _check_size(saved.get("imageWidth"), saved.get("imageHeight"), size)
         for number, shape in enumerate(saved["shapes"], 1):
             with self.noting(f"{path}: shape {number}"):
@@ -134,9 +133,15 @@ class CocoPicture:
         return sum(takewhile(bool, agreed))
 
 
+def _json_of(path: Path) -> Any:
+    """This parser stops at 200 levels of nesting. Python's own limit depends on its version."""
+    data = path.read_bytes()
+    return from_json(data.decode(json.detect_encoding(data)))
+
+
 def coco_pictures(path: Path) -> Iterator[CocoPicture]:
     """Nothing, if the JSON file is of another kind."""
-    saved = json.loads(path.read_bytes())
+    saved = _json_of(path)
     if not isinstance(saved, dict) or "images" not in saved:
         return
     categories = {category["id"]: category["name"] for category in saved["categories"]}

@@ -9,27 +9,25 @@ import torch
 from pydantic import ValidationError
 
 from wiltscout.errors import DeviceError, InputError
-from wiltscout.inference.card import METADATA_KEY, ModelCard
 from wiltscout.inference.gpu.engine import Gpu, Tensor, Tensors
 from wiltscout.inference.gpu.sampling import sample
 from wiltscout.inference.model import Model
+from wiltscout.inference.torchscript import Script, freeze
 
 
 def load_network(model: Model, device: str) -> Callable[..., torch.Tensor]:
     """From a frame and its tables to candidates, with the .torchscript beside the model."""
     path = model.path.with_suffix(".torchscript")
-    extra = {METADATA_KEY: ""}
     remedy = "`wiltscout train` writes it beside the .onnx file"
+    try:
+        script = Script.read(path)
+    except (ValueError, RuntimeError, ValidationError) as error:
+        raise InputError(f"{path} is missing or damaged: {remedy}.") from error
+    if script.card != model.card:
+        raise InputError(f"{path} is not the same model as {model.path.name}: {remedy}.")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # PyTorch deprecates TorchScript
-        try:
-            traced = torch.jit.load(path, "cpu", _extra_files=extra)
-            is_twin = ModelCard.model_validate_json(extra[METADATA_KEY]) == model.card
-        except (ValueError, RuntimeError, ValidationError) as error:
-            raise InputError(f"{path} is missing or damaged: {remedy}.") from error
-        if not is_twin:
-            raise InputError(f"{path} is not the same model as {model.path.name}: {remedy}.")
-        network = torch.jit.freeze(traced.eval())
+        network = freeze(script.module.eval())
     _move(network.graph, device)
 
     def run(*inputs: torch.Tensor) -> torch.Tensor:
