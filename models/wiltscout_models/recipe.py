@@ -21,10 +21,12 @@ class Recipe:
     mosaic: float = 0.5
     decoys: float = 0.0
     pasted: float = 0.0
+    slanted: float = 0.0
     fit_anchors: bool = True
     # What the starting weights' unlabelled finds become: hard negatives, or model-labelled crowns.
     mine: Literal["negatives", "crowns"] | None = None
     keep: float = 0.0  # the share of the starting weights in the result
+    frozen: int = 0  # how many of a detector's first layers stay as the starting weights have them
     seed: int = 0
 
     def __post_init__(self) -> None:

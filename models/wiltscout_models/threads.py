@@ -20,8 +20,9 @@ class Threads:
 
     def __init__(self, hardware: Hardware) -> None:
         most = torch.get_num_threads()
+        # Beside a GPU, the cores are for the processes that cut the crops.
         is_cpu = hardware.device.type == "cpu"
-        self.counts = sorted({1, max(most // 2, 1), most}) if is_cpu else [most]
+        self.counts = sorted({1, max(most // 2, 1), most}) if is_cpu else [1]
         self.seconds: dict[int, float] = {}
         self.step = -1  # the very first step also sets up the kernels, and is no measure
 

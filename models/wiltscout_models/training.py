@@ -1,10 +1,11 @@
 """The one training loop, for detectors and segmenters alike."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,6 +17,7 @@ from wiltscout.errors import InputError
 from wiltscout.inference.boxes import overlap
 from wiltscout.inference.card import ModelCard
 from wiltscout_models.checkpoint import Checkpoint
+from wiltscout_models.data.batches import batches
 from wiltscout_models.data.crops import Crops, Cutting, Mix
 from wiltscout_models.data.labelled import Dataset, Labelled
 from wiltscout_models.data.splits import Split, is_enough_to_judge, is_marked
@@ -26,7 +28,7 @@ from wiltscout_models.losses.anchored import anchored_loss
 from wiltscout_models.losses.boxes import BOX_LOSSES
 from wiltscout_models.muon import Muon
 from wiltscout_models.networks.anchor_free import AnchorFree
-from wiltscout_models.networks.blocks import Conv
+from wiltscout_models.networks.blocks import Backbone, Conv
 from wiltscout_models.networks.catalogue import build
 from wiltscout_models.networks.design import Design
 from wiltscout_models.networks.detector import BoxNetwork
@@ -61,12 +63,7 @@ class Training:
         self.recipe, self.hardware, self.step = recipe, hardware, 0
         self.card = _card(dataset, split, recipe, start)
         torch.manual_seed(recipe.seed)
-        self.network = build(recipe.network, recipe.size, len(dataset.labels))
-        if start:
-            _inherit(self.network, start.network)
-        elif recipe.fit_anchors and isinstance(self.network, YOLOv5):
-            rng = np.random.default_rng(recipe.seed)
-            self.network.fit_anchors(_sides_as_cropped(pictures, recipe, rng), rng)
+        self.network = self._starting_network(pictures, start)
         self.loss = _loss(self.network, recipe)
         self.network.to(hardware.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.average = copy.deepcopy(self.network).eval().requires_grad_(False)
@@ -78,21 +75,29 @@ class Training:
         if recipe.keep:
             # Statistics of one forest's few pictures would shift every feature in all the others.
             self.network.eval()
+        if recipe.frozen and isinstance(backbone := self.network.backbone, Backbone):
+            backbone.to_p3[: recipe.frozen].eval().requires_grad_(False)
 
         cutting = Cutting(
-            recipe.crop_px, recipe.scales, recipe.mosaic, recipe.decoys, recipe.pasted
+            recipe.crop_px,
+            recipe.scales,
+            recipe.mosaic,
+            recipe.decoys,
+            recipe.pasted,
+            recipe.slanted,
         )
-        self.crops = Crops(list(pictures), cutting, hardware.device, mix)
+        self.crops = Crops(list(pictures), cutting, mix)
+        self._batches: Iterator[tuple[Tensor, Tensor]] | None = None
         if recipe.mine:
             if start is None or start.card.labels != dataset.labels:
                 raise InputError("--mine needs --weights that already know these classes.")
             self._mine(start.card)
 
-        self.optimisers = _optimisers(self.network, recipe, hardware)
+        self.optimisers = self._optimisers()
         self.scaler = torch.GradScaler("cuda", enabled=hardware.precision == torch.float16)
         self.forward: nn.Module = self.network
         if cuda_graphs and hardware.device.type == "cuda":
-            example = self.crops.batch(recipe.batch, np.random.default_rng(recipe.seed))[0]
+            example = next(batches(self.crops, recipe, hardware, 0))[0]
             with hardware.autocast():
                 torch.cuda.make_graphed_callables(self.network, (example,))
         if hardware.processes > 1:
@@ -102,12 +107,8 @@ class Training:
         """One step. The loss stays on the device, since reading it would wait for the GPU."""
         recipe = self.recipe
         self.step += 1
-        # A generator for each step makes a resumed run draw what an unbroken one would have.
-        rng = np.random.default_rng([recipe.seed, self.hardware.rank, self.step])
-        pixels, targets = self.crops.batch(recipe.batch, rng)
-        with self.hardware.autocast():
-            outputs = self.forward(pixels)
-        loss = self.loss(outputs, targets)
+        self._batches = self._batches or batches(self.crops, recipe, self.hardware, self.step)
+        loss = self._loss_on(*next(self._batches))
         self.network.zero_grad()
         self.scaler.scale(loss).backward()
         for optimiser in self.optimisers:
@@ -120,7 +121,7 @@ class Training:
         share = min(self.step / warm_up, 1.02 - self.step / recipe.steps)
         for optimiser in self.optimisers:
             for group in optimiser.param_groups:
-                group["lr"] = recipe.learning_rate * share
+                group["lr"] = recipe.learning_rate * share * group.get("pace", 1)
             self.scaler.step(optimiser)
         self.scaler.update()
         weight = 1 / (1 + AVERAGED_SHARE * (self.step - 1))
@@ -172,6 +173,7 @@ class Training:
                 f"{path} was trained with {changed[0]} {settings[0].get(changed[0])}: resume with "
                 "the same options, or start from it with --weights."
             )
+        self._batches = None
         self.average.load_state_dict(saved.network.state_dict())
         self.step = saved.unfinished["step"] if saved.unfinished else self.recipe.steps
         if saved.unfinished:
@@ -181,6 +183,37 @@ class Training:
                 optimiser.load_state_dict(state)
             if saved.unfinished["scaler"]:  # only FP16 has one
                 self.scaler.load_state_dict(saved.unfinished["scaler"])
+
+    def _starting_network(self, pictures: list[Labelled], start: Checkpoint | None) -> nn.Module:
+        recipe = self.recipe
+        network = build(recipe.network, recipe.size, len(self.card.labels))
+        if start:
+            _inherit(network, start.network)
+        elif recipe.fit_anchors and isinstance(network, YOLOv5):
+            rng = np.random.default_rng(recipe.seed)
+            network.fit_anchors(_sides_as_cropped(pictures, recipe, rng), rng)
+        return network
+
+    def _optimisers(self) -> list[torch.optim.Optimizer]:
+        recipe = self.recipe
+        convolutions = [module[0] for module in self.network.modules() if isinstance(module, Conv)]
+        hidden = [c.weight for c in convolutions if isinstance(c, nn.Conv2d) and c.groups == 1]
+        hidden = [weight for weight in hidden if weight.requires_grad]
+        taken = set(map(id, hidden))
+        rest = [p for p in self.network.parameters() if p.requires_grad and id(p) not in taken]
+        return [
+            Muon(hidden, recipe.learning_rate, recipe.weight_decay, self.hardware.precision),
+            torch.optim.AdamW(self._paced(rest), recipe.learning_rate, weight_decay=0, fused=True),
+        ]
+
+    def _paced(self, weights: list[nn.Parameter]) -> list[dict[str, Any]]:
+        """Groups of weights. One that has a `pace` learns at that share of the rate."""
+        return [{"params": weights}]
+
+    def _loss_on(self, pixels: Tensor, targets: Tensor) -> Tensor:
+        with self.hardware.autocast():
+            outputs = self.forward(pixels)
+        return self.loss(outputs, targets)
 
     def _mine(self, start: ModelCard) -> None:
         assert isinstance(self.average, BoxNetwork)
@@ -252,16 +285,3 @@ def _loss(network: nn.Module, recipe: Recipe) -> Callable[..., Tensor]:
     if isinstance(network, AnchorFree):
         return partial(aligned_loss, network=network, box_loss=box_loss)
     return lambda logits, masks: binary_cross_entropy_with_logits(logits.float(), masks)
-
-
-def _optimisers(
-    network: nn.Module, recipe: Recipe, hardware: Hardware
-) -> list[torch.optim.Optimizer]:
-    convolutions = [module[0] for module in network.modules() if isinstance(module, Conv)]
-    hidden = [c.weight for c in convolutions if isinstance(c, nn.Conv2d) and c.groups == 1]
-    taken = set(map(id, hidden))
-    rest = [p for p in network.parameters() if id(p) not in taken]
-    return [
-        Muon(hidden, recipe.learning_rate, recipe.weight_decay, hardware.precision),
-        torch.optim.AdamW(rest, recipe.learning_rate, weight_decay=0, fused=True),
-    ]

@@ -1,24 +1,20 @@
-"""Training crops, cut on the device that trains. Crowns cover about 1% of a forest, so most
-crops are cut around one."""
+"""Training crops. Crowns cover about 1% of a forest, so most crops are cut around one."""
 
 import colorsys
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import pairwise, product
 
 import cv2
 import numpy as np
-import torch
-from torch import Tensor
-from torch.nn import functional
 
 from wiltscout.inference.boxes import overlap
 from wiltscout_models.data.labelled import Labelled, visible
-from wiltscout_models.data.pasting import Patches
-from wiltscout_models.data.spoiling import spoiled
+from wiltscout_models.data.pasting import Patches, blend
 
 ON_CROWN_SHARE = 0.6
 ON_NEGATIVE_SHARE = 0.25
-GPU_MEMORY_SHARE = 0.4
+STRETCH = 0.1  # of each side, at most
+SLANTED_STRETCH = 0.2
 
 
 @dataclass(frozen=True)
@@ -28,6 +24,7 @@ class Cutting:
     mosaic: float  # the share of crops that are made of four pictures
     decoys: float = 0.0  # the share that have roofs and cars painted in
     pasted: float = 0.0  # the share that have crowns pasted in
+    slanted: float = 0.0  # the share of pieces that are turned by any angle, and stretched more
 
 
 @dataclass(frozen=True)
@@ -36,8 +33,6 @@ class Mix:
 
     chances: np.ndarray  # [picture], in any unit
     patches: Patches | None = None
-    # The corners of what was mistaken for a crown. Crops are cut around these too.
-    lures: dict[Labelled, np.ndarray] = field(default_factory=dict)
 
 
 def chances_of(pictures: list[Labelled]) -> np.ndarray:
@@ -47,46 +42,25 @@ def chances_of(pictures: list[Labelled]) -> np.ndarray:
 
 
 class Crops:
-    def __init__(
-        self,
-        pictures: list[Labelled],
-        cutting: Cutting,
-        device: torch.device,
-        mix: Mix | None = None,
-    ) -> None:
+    def __init__(self, pictures: list[Labelled], cutting: Cutting, mix: Mix | None = None) -> None:
         self.pictures = pictures
         self.cutting = cutting
-        self.device = device
         self.mix = mix or Mix(chances_of(pictures))
         self.negatives: list[tuple[int, np.ndarray]] = []  # (picture, corners) to show more often
         self.pixels = [
-            torch.from_numpy(
-                p.rgb if p.mask is None else np.dstack([p.rgb, p.mask * np.uint8(255)])
-            )
+            p.rgb if p.mask is None else np.dstack([p.rgb, p.mask * np.uint8(255)])
             for p in pictures
         ]
-        # A set too large for the GPU stays where it is, and only the pieces travel.
-        if device.type == "cuda":
-            room = GPU_MEMORY_SHARE * torch.cuda.mem_get_info(device)[0]
-            if sum(pixels.numel() for pixels in self.pixels) < room:
-                self.pixels = [pixels.to(device) for pixels in self.pixels]
         self.cumulative = np.cumsum(self.mix.chances / self.mix.chances.sum())[:-1]
 
-    def batch(self, count: int, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
-        """RGB from 0 to 1, [crop, 3, row, column], and what is in it.
-
-        That is masks, [crop, 1, row, column], or boxes, [box, (crop, class, x1, y1, x2, y2)].
-        """
-        side, channels = self.cutting.side_px, self.pixels[0].shape[2]
-        canvases = torch.zeros(count, side, side, channels, device=self.device)
+    def cut(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """Bytes, [crop, row, column, RGB and any mask], and [box, (crop, class, corners)]."""
+        side = self.cutting.side_px
+        canvases = np.zeros((count, side, side, self.pixels[0].shape[2]), np.uint8)
         rows = [np.insert(self._fill(c, rng), 0, i, axis=1) for i, c in enumerate(canvases)]
-        planes = canvases.div_(255).permute(0, 3, 1, 2)
-        rgb = spoiled(planes[:, :3], rng)
-        if channels > 3:
-            return rgb, planes[:, 3:]
-        return rgb, torch.from_numpy(np.concatenate(rows).astype(np.float32))
+        return canvases, np.concatenate(rows).astype(np.float32)
 
-    def _fill(self, canvas: Tensor, rng: np.random.Generator) -> np.ndarray:
+    def _fill(self, canvas: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         side = len(canvas)
         across = down = [0, side]
         if rng.random() < self.cutting.mosaic:
@@ -108,51 +82,48 @@ class Crops:
         if self.negatives and rng.random() < ON_NEGATIVE_SHARE:
             return self.negatives[rng.integers(len(self.negatives))]
         index = int(np.searchsorted(self.cumulative, rng.random()))
-        picture = self.pictures[index]
-        corners = np.vstack([picture.crowns[:, 1:], *self.mix.lures.get(picture, ())])
+        corners = self.pictures[index].crowns[:, 1:]
         if len(corners) and rng.random() < ON_CROWN_SHARE:
             return index, corners[rng.integers(len(corners))]
         return index, None
 
-    def _piece(self, canvas: Tensor, rng: np.random.Generator) -> np.ndarray:
-        """Fill `canvas` from one picture, flipped or turned as keeps a box tight."""
-        index, focus = self._subject(rng)
-        transposed, *flips = rng.random(3) < 0.5
-        if transposed:
-            canvas = canvas.transpose(0, 1)
+    def _distortion(self, rng: np.random.Generator) -> np.ndarray:
+        """[2, 2]: from a step in a picture to a step in its piece."""
         low, likeliest, high = np.log(self.cutting.scales)
         zoom = rng.triangular(low, likeliest, high) if low < high else low
-        scale = np.exp(zoom + rng.uniform(-0.1, 0.1, 2))
+        is_slanted = rng.random() < self.cutting.slanted
+        angle = np.pi / 2 * (rng.random() if is_slanted else rng.integers(2))
+        turn = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
+        stretch = rng.uniform(-1, 1, (2, 1)) * (SLANTED_STRETCH if is_slanted else STRETCH)
+        return np.exp(zoom + stretch) * turn * rng.choice([-1, 1], 2)
 
-        room, extent = np.array(canvas.shape[1::-1]), np.array(self.pixels[index].shape[1::-1])
-        window = np.minimum(np.ceil(room / scale), extent).astype(int)
-        size = np.clip(np.round(window * scale), 1, room).astype(int)
+    def _piece(self, canvas: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Fill `canvas` from one picture, and return its boxes."""
+        index, focus = self._subject(rng)
+        distortion = self._distortion(rng)
+        back = np.linalg.inv(distortion)
+        room = np.array(canvas.shape[1::-1])
+        extent = np.array(self.pixels[index].shape[1::-1])
         if focus is None:
             centre = rng.random(2) * extent
         else:
-            centre = (focus[:2] + focus[2:]) / 2 + rng.uniform(-0.35, 0.35, 2) * window
-        start = np.clip(centre - window / 2, 0, extent - window).astype(int)
+            centre = (focus[:2] + focus[2:]) / 2 + back @ (rng.uniform(-0.35, 0.35, 2) * room)
         # A picture smaller than the piece lies anywhere in it, on black.
-        offset = rng.integers(room - size + 1)
-
-        (left, top), (right, bottom) = start, start + window
-        cut = self.pixels[index][top:bottom, left:right].to(self.device)
-        if axes := [axis for axis, flipped in zip((1, 0), flips, strict=True) if flipped]:
-            cut = cut.flip(axes)
-        planes = cut.float()[None].permute(0, 3, 1, 2)
-        planes = functional.interpolate(planes, size[::-1].tolist(), mode="bilinear")
-        (left, top), (right, bottom) = offset, offset + size
-        canvas[top:bottom, left:right] = planes[0].permute(1, 2, 0)
+        play = abs(extent - abs(back) @ room) / 2
+        centre = centre.clip(extent / 2 - play, extent / 2 + play)
+        shift = room / 2 - distortion @ centre
+        # OpenCV counts from the middle of the first pixel, and boxes from its corner.
+        warp = np.c_[distortion, shift + (distortion.sum(axis=1) - 1) / 2]
+        canvas[:] = cv2.warpAffine(self.pixels[index], warp, room.tolist())
 
         boxes = self.pictures[index].boxes
-        corners = (boxes[:, 1:].reshape(-1, 2, 2) - start) * (size / window)
-        corners = np.sort(np.where(flips, size - corners, corners), axis=1)
-        boxes = visible(np.concatenate([boxes[:, :1], corners.reshape(-1, 4)], axis=1), size)
-        boxes[:, 1:] += np.tile(offset, 2)
-        return boxes[:, [0, 2, 1, 4, 3]] if transposed else boxes
+        centres = (boxes[:, 1:3] + boxes[:, 3:]) / 2 @ distortion.T + shift
+        # A crown is the oval in its box: turning the box itself would widen it.
+        halves = np.sqrt((boxes[:, 3:] - boxes[:, 1:3]) ** 2 @ (distortion**2).T) / 2
+        return visible(np.c_[boxes[:, 0], centres - halves, centres + halves], room)
 
 
-def _paint_decoy(canvas: Tensor, boxes: np.ndarray, rng: np.random.Generator) -> None:
+def _paint_decoy(canvas: np.ndarray, boxes: np.ndarray, rng: np.random.Generator) -> None:
     """A roof, car, boulder or bare plot: a sick crown's colours, but sharp-edged and smooth."""
     half = np.exp(rng.uniform(np.log(5), np.log(45))) * rng.uniform(0.55, 1.4, 2)
     reach = min(int(np.hypot(*half)), len(canvas) // 2 - 1)
@@ -174,6 +145,4 @@ def _paint_decoy(canvas: Tensor, boxes: np.ndarray, rng: np.random.Generator) ->
     ribs = rng.uniform(0, 0.06) * np.sin(turned.real * rng.uniform(0.3, 2))
     stains = cv2.resize(rng.normal(0, rng.uniform(0, 0.12), (5, 5)), cover.shape)
     light = 1 + pitch + ribs + stains + rng.normal(0, rng.uniform(0, 0.04), cover.shape)
-    paint = np.dstack([(light[..., None] * colour).clip(0, 255), cover]).astype(np.float32)
-    layers = torch.from_numpy(paint).to(canvas.device, non_blocking=True)
-    canvas[y - reach : y + reach, x - reach : x + reach].lerp_(layers[..., :3], layers[..., 3:])
+    blend(canvas[y - reach : y + reach, x - reach : x + reach], light[..., None] * colour, cover)

@@ -3,13 +3,10 @@
 Healthy patches are pasted in the same way, or the seam would become the symptom.
 """
 
-import colorsys
 from dataclasses import dataclass
 
 import cv2
 import numpy as np
-import torch
-from torch import Tensor
 
 from wiltscout.inference.boxes import overlap
 from wiltscout_models.data.labelled import Labelled
@@ -23,12 +20,7 @@ MOST_OVERLAP = 0.12
 SMOOTH = 0.12  # ground whose brightness varies by less than this share is not canopy
 LEAST_IN_THE_OPEN_PX = 40
 SICK_SHARE = 0.55
-DYED_SHARE = 0.45  # of sick crowns
-KILLED_SHARE = 0.2  # of live crowns, which are dyed and become sick ones
-WITHERED_SHARE = 0.6  # of sick crowns, which are not pasted but made of what grows there
 KEYED_SHARE = 0.6
-FAINT_SHARE = 0.35
-LUMINANCE = np.array([0.3, 0.59, 0.11], np.float32)
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +29,7 @@ class Patch:
 
     rgb: np.ndarray  # [row, column, 3]
     filled: float = 1 / MARGIN  # the share of each side that the crown takes
-    label: int = 0  # its class, if it is or becomes a sick crown
+    label: int = 0  # its class, if it is a sick crown
     is_live_crown: bool = False
 
 
@@ -48,7 +40,7 @@ class Patches:
     sick: list[list[Patch]]
     healthy: list[list[Patch]]
 
-    def paste(self, canvas: Tensor, boxes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def paste(self, canvas: np.ndarray, boxes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Paste some into `canvas`, at most touching its `boxes`, and return all its boxes."""
         taken = boxes[:, 1:]
         level = float(canvas[::8, ::8].mean())
@@ -64,23 +56,13 @@ class Patches:
             if _covered(corners, taken) > MOST_OVERLAP:
                 continue
             ground = canvas[top : top + size[1], left : left + size[0]]
-            old = ground.cpu().numpy()
+            old = ground.astype(np.float32)
             # In the open, a small grey blob is a stone. Only branches make it a tree.
             is_small = size.max() < LEAST_IN_THE_OPEN_PX
             if is_small and (is_sick or patch.is_live_crown) and _is_smooth(old):
                 continue
-            if is_sick and rng.random() < WITHERED_SHARE and _is_foliage(old, level):
-                _blend(ground, _dyed(old, rng, may_be_grey=True), _cover(old, rng))
-            else:
-                is_killed = patch.is_live_crown and rng.random() < KILLED_SHARE
-                rgb = _turned(patch.rgb, size, rng)
-                cover = _cover(rgb, rng)
-                if is_killed or (is_sick and rng.random() < DYED_SHARE):
-                    rgb = _dyed(rgb, rng, may_be_grey=is_sick)
-                if not is_killed and rng.random() < FAINT_SHARE:
-                    cover *= rng.uniform(0.5, 0.9)
-                _blend(ground, _relit(rgb, max(old.mean(), level), old.std(), rng), cover)
-                is_sick |= is_killed
+            rgb = _turned(patch.rgb, size, rng)
+            blend(ground, _relit(rgb, old, level, rng), _cover(rgb, rng))
             taken = np.vstack([taken, corners])
             if is_sick:
                 boxes = np.vstack([boxes, np.r_[patch.label, corners]])
@@ -101,13 +83,6 @@ def crowns_of(pictures: list[Labelled]) -> list[Patch]:
                 rgb = picture.rgb[start[1] : end[1], start[0] : end[0]]
                 patches.append(Patch(rgb, label=int(label)))
     return patches
-
-
-def cut_out(picture: Labelled, corners: np.ndarray) -> list[Patch]:
-    """What each box holds, with its margin as far as the picture has one."""
-    margin = (corners[:, 2:] - corners[:, :2]) * (MARGIN - 1) / 2 + 1
-    spans = (corners + np.c_[-margin, margin]).clip(0).astype(int)
-    return [Patch(picture.rgb[top:bottom, left:right]) for left, top, right, bottom in spans]
 
 
 def ground_of(pictures: list[Labelled], count: int, rng: np.random.Generator) -> list[Patch]:
@@ -147,14 +122,6 @@ def _is_smooth(rgb: np.ndarray) -> bool:
     return bool(rgb[..., 1].std() < SMOOTH * rgb[..., 1].mean())
 
 
-def _is_foliage(rgb: np.ndarray, level: float) -> bool:
-    """Whether it is green and rough, and its middle as bright as `level`, which no gap is."""
-    red, green, blue = rgb.mean(axis=(0, 1))
-    top, left = np.array(rgb.shape[:2]) // 4
-    is_lit = rgb[top:-top, left:-left].mean() > 0.95 * level
-    return bool(is_lit and green > 1.08 * max(red, blue) and not _is_smooth(rgb))
-
-
 def _size(patch: Patch, room_px: int, rng: np.random.Generator) -> np.ndarray:
     """Width and height. A patch is never magnified so far that blur gives it away."""
     crown_px = np.exp(rng.triangular(*np.log(SIDES_PX)))
@@ -181,30 +148,16 @@ def _cover(rgb: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return cover.astype(np.float32)
 
 
-def _dyed(rgb: np.ndarray, rng: np.random.Generator, may_be_grey: bool) -> np.ndarray:
-    """Needles go from straw through rust to brown, and the twigs that are left are grey."""
-    if may_be_grey and rng.random() < 0.6:
-        hue = rng.normal(0.02, 0.1)
-        saturation = rng.uniform(0, 0.22)
-    else:
-        hue = rng.uniform(-0.01, 0.09)
-        saturation = rng.uniform(0.22, 0.62)
-    colour = np.array(colorsys.hsv_to_rgb(hue % 1, saturation, 1), np.float32)
-    light = (rgb @ LUMINANCE)[..., None]
-    # Shadows keep the sky's colour.
-    strength = (light / (light.mean() + 1e-3)).clip(0, 1) * rng.uniform(0.8, 1)
-    return rgb + (light * colour / (colour @ LUMINANCE) - rgb) * strength
-
-
-def _relit(rgb: np.ndarray, level: float, spread: float, rng: np.random.Generator) -> np.ndarray:
+def _relit(
+    rgb: np.ndarray, ground: np.ndarray, level: float, rng: np.random.Generator
+) -> np.ndarray:
     """With most of the brightness and contrast of the place where it lands."""
     own = rgb.mean()
-    exposure = ((level + 10) / (own + 10)) ** rng.uniform(0.3, 1)
-    contrast = ((spread + 8) / (rgb.std() + 8)) ** rng.uniform(0.2, 0.8)
+    exposure = ((max(float(ground.mean()), level) + 10) / (own + 10)) ** rng.uniform(0.3, 1)
+    contrast = ((ground.std() + 8) / (rgb.std() + 8)) ** rng.uniform(0.2, 0.8)
     return (rgb - own) * contrast + own * exposure * np.exp(rng.normal(0, 0.12))
 
 
-def _blend(ground: Tensor, rgb: np.ndarray, cover: np.ndarray) -> None:
-    layers = torch.from_numpy(np.dstack([rgb.clip(0, 255), cover]).astype(np.float32))
-    layers = layers.to(ground.device, non_blocking=True)
-    ground.lerp_(layers[..., :3], layers[..., 3:])
+def blend(ground: np.ndarray, rgb: np.ndarray, cover: np.ndarray) -> None:
+    """Lay `rgb` over the bytes of `ground`, as thickly as `cover` says."""
+    ground[:] = (ground + (rgb.clip(0, 255) - ground) * cover[..., None]).round()

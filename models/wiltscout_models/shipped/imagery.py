@@ -9,7 +9,7 @@ import numpy as np
 from wiltscout_models.data.crops import Mix, chances_of
 from wiltscout_models.data.folders import Reading, Source
 from wiltscout_models.data.labelled import DOUBTFUL, Labelled, load
-from wiltscout_models.data.pasting import SMALLEST_PX, Patch, Patches, crowns_of, cut_out, ground_of
+from wiltscout_models.data.pasting import Patch, Patches, crowns_of, ground_of
 
 GSD_M = 0.09
 LABEL = "sick_tree"
@@ -49,13 +49,14 @@ class Imagery:
     scenes: dict[Forest, list[Labelled]]
     dead_crowns: list[Patch]
     live_crowns: list[list[Patch]]
-    lures: dict[Labelled, np.ndarray] = field(default_factory=dict)
+    shares: dict[Forest, float] = field(default_factory=dict)  # in place of their own
 
     @classmethod
     def read(cls, root: Path) -> "Imagery":
         plain = DISCOLOURED, PDT, HUODITANG, PLOTS, UNLABELLED, SOIL, AUTUMN
         scenes = {forest: read_forest(root, forest) for forest in plain}
         del scenes[PLOTS][::4]  # held out, as look-alikes
+        scenes[UNLABELLED] = [_in_doubt(picture) for picture in scenes[UNLABELLED]]
         scenes[LARCH], live_larches = _larches(root)
         crops = read_forest(root, CROWNS)
         crops = [crop for crop in crops if HELD_OUT_PLOT not in crop.source.path.name]
@@ -72,19 +73,16 @@ class Imagery:
 
     def mix(self) -> Mix:
         rng = np.random.default_rng(0)
-        chances = [forest.share * chances_of(scenes) for forest, scenes in self.scenes.items()]
-        labelled = [self.scenes[f] for f in (DISCOLOURED, PDT) if f in self.scenes]
+        chances = [
+            self.shares.get(f, f.share) * chances_of(each) for f, each in self.scenes.items()
+        ]
+        labelled = [self.scenes[forest] for forest in (DISCOLOURED, PDT) if forest in self.scenes]
         sick = [self.dead_crowns, self.dead_crowns, *map(crowns_of, labelled)]
         # A bare broadleaf among green trees is a dead tree, so autumn's are never pasted.
         grounds = [self.scenes[f] for f in (DISCOLOURED, PDT, PLOTS, SOIL) if f in self.scenes]
         ground = [patch for each in grounds for patch in ground_of(each, GROUND_PATCHES, rng)]
         healthy = [*self.live_crowns, ground, ground]
-        bare = [p for f in (SOIL, PDT) for p in self.scenes.get(f, []) if p in self.lures]
-        lures = [patch for picture in bare for patch in cut_out(picture, self.lures[picture])]
-        if lures := [patch for patch in lures if min(patch.rgb.shape[:2]) >= SMALLEST_PX]:
-            healthy.append(lures)
-        patches = Patches(sick, healthy)
-        return Mix(np.concatenate(chances), patches, self.lures)
+        return Mix(np.concatenate(chances), Patches(sick, healthy))
 
 
 def read_forest(root: Path, forest: Forest) -> list[Labelled]:
@@ -95,6 +93,12 @@ def read_forest(root: Path, forest: Forest) -> list[Labelled]:
     for picture in pictures:
         picture.boxes[:, 0] = 0
     return pictures
+
+
+def _in_doubt(picture: Labelled) -> Labelled:
+    """Only the teacher says what is in it. The box is wide enough to cover it at any turn."""
+    side = max(picture.rgb.shape)
+    return replace(picture, boxes=np.array([[DOUBTFUL, -side, -side, 2 * side, 2 * side]]))
 
 
 def _neon_patch(crop: Labelled) -> Patch:

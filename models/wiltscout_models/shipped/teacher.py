@@ -1,42 +1,65 @@
-"""A slow second opinion on the fast detector's boxes: a linear probe on what DINOv2 sees."""
+"""The teacher: a slow, strong detector that has DINOv2 in place of YOLOv5's backbone."""
 
-from dataclasses import dataclass, replace
+from typing import Any
 
-import numpy as np
-from scipy.optimize import minimize
-from scipy.special import expit, log_expit
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
 
-from wiltscout.inference.boxes import Boxes
+from wiltscout_models.checkpoint import Checkpoint
 from wiltscout_models.data.labelled import Labelled
-from wiltscout_models.data.pasting import cut_out
-from wiltscout_models.shipped.dino import Dino
+from wiltscout_models.networks.blocks import STEM_CHANNELS, STRIDES, Conv
+from wiltscout_models.networks.design import Design
+from wiltscout_models.networks.yolov5 import YOLOv5
+from wiltscout_models.shipped import dino
+from wiltscout_models.training import Training
 
-PENALTY = 40.0  # on the probe's squared weights
+SIZE = "n"  # of its neck and heads
+DINO_PACE = 0.02  # of the learning rate: any faster, and it forgets what it knew
 
 
-@dataclass(frozen=True)
-class Teacher:
-    dino: Dino
-    weights: np.ndarray  # [feature]
+class Pyramid(nn.Module):
+    """DINOv2's one grid of patches, resized to each of `STRIDES`."""
 
-    @classmethod
-    def taught(cls, dino: Dino, sick: list[np.ndarray], healthy: list[np.ndarray]) -> "Teacher":
-        """By logistic regression on crops of sick crowns, and of anything else."""
-        signed = np.vstack([dino.described(sick), -dino.described(healthy)])
+    def __init__(self, transformer: dino.Dino) -> None:
+        super().__init__()
+        self.dino = transformer
+        widths = [STEM_CHANNELS[SIZE] * stride // 2 for stride in STRIDES]
+        self.gather = Conv(dino.WIDTH * len(dino.TAPPED_LAYERS), widths[-1])
+        self.levels = nn.ModuleList(Conv(widths[-1], width, 3) for width in widths)
 
-        def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
-            margins = signed @ weights
-            value = PENALTY * weights @ weights / 2 - log_expit(margins).sum()
-            return value, PENALTY * weights - expit(-margins) @ signed
+    def forward(self, pixels: Tensor) -> list[Tensor]:
+        return self.spread(self.dino(pixels), pixels)
 
-        return cls(dino, minimize(loss, np.zeros(signed.shape[1]), jac=True, method="L-BFGS-B").x)
+    def spread(self, maps: list[Tensor], pixels: Tensor) -> list[Tensor]:
+        gathered = self.gather(torch.cat(maps, 1))
+        sizes = ([side // stride for side in pixels.shape[2:]] for stride in STRIDES)
+        return [
+            level(functional.interpolate(gathered, size, mode="bilinear"))
+            for level, size in zip(self.levels, sizes, strict=True)
+        ]
 
-    def rescored(self, found: dict[Labelled, Boxes]) -> dict[Labelled, Boxes]:
-        """Each confidence becomes the geometric mean of the detector's and the probe's."""
-        crops = [patch.rgb for p, boxes in found.items() for patch in cut_out(p, boxes.corners)]
-        chances = expit(self.dino.described(crops) @ self.weights)
-        parts = np.split(chances, np.cumsum([len(boxes) for boxes in found.values()])[:-1])
-        return {
-            picture: replace(boxes, confidence=np.sqrt(boxes.confidence * part))
-            for (picture, boxes), part in zip(found.items(), parts, strict=True)
-        }
+
+class Teacher(YOLOv5):
+    """It has its pupil's anchors, so that each of its outputs means what the pupil's does."""
+
+    backbone: Pyramid
+
+    def __init__(self, pupil: Checkpoint) -> None:
+        assert isinstance(pupil.network, YOLOv5)
+        super().__init__(Design.parse(pupil.card.network), SIZE, len(pupil.card.labels))
+        self.backbone = Pyramid(dino.Dino(dino.pretrained()))
+        self.anchors.copy_(pupil.network.anchors)
+
+
+class TeacherTraining(Training):
+    def _starting_network(self, pictures: list[Labelled], start: Checkpoint | None) -> nn.Module:
+        assert start
+        return Teacher(start)
+
+    def _paced(self, weights: list[nn.Parameter]) -> list[dict[str, Any]]:
+        assert isinstance(self.network, Teacher)
+        pretrained = list(self.network.backbone.dino.parameters())
+        taken = set(map(id, pretrained))
+        new = [weight for weight in weights if id(weight) not in taken]
+        return [{"params": new}, {"params": pretrained, "pace": DINO_PACE}]

@@ -1,0 +1,72 @@
+"""Training a small detector on the labels and, at every cell of every crop, on its teacher."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from wiltscout_models.networks.yolov5 import YOLOv5, by_anchor
+from wiltscout_models.shipped.teacher import Teacher
+from wiltscout_models.training import Training
+
+BOX_GAIN = 5.0
+LABEL_GAIN = 1.0
+ANSWER_GAIN = 1.0
+FEATURE_GAIN = 4.0
+SOFTENING = 1.0
+RIDGE = 1e-3
+
+
+class Distilling(Training):
+    teacher: Teacher
+
+    def _loss_on(self, pixels: Tensor, targets: Tensor) -> Tensor:
+        pupil = self.network
+        teacher = self.teacher
+        assert isinstance(pupil, YOLOv5)
+        with torch.no_grad():
+            maps = teacher.backbone.dino(pixels.to(self.hardware.precision))
+        with self.hardware.autocast():
+            with torch.no_grad():
+                taught = teacher.logits(teacher.neck(teacher.backbone.spread(maps, pixels)))
+            features = pupil.backbone(pixels)
+            levels = pupil.logits(pupil.neck(features))
+        return (
+            LABEL_GAIN * self.loss(levels, targets)
+            + ANSWER_GAIN * answer_loss(levels, taught)
+            + FEATURE_GAIN * feature_loss(features, maps[-1])
+        )
+
+
+def answer_loss(levels: list[Tensor], taught: list[Tensor]) -> Tensor:
+    """How far objectness is from the teacher's, and boxes too, as far as it believes in them."""
+    own, wanted = (
+        torch.cat([by_anchor(level).flatten(0, 3) for level in each]).float()
+        for each in (levels, taught)
+    )
+    belief = wanted[:, 4].sigmoid()
+    objectness = SOFTENING * functional.binary_cross_entropy_with_logits(
+        own[:, 4] / SOFTENING, (wanted[:, 4] / SOFTENING).sigmoid(), reduction="sum"
+    )
+    misplaced = (own[:, :4].sigmoid() - wanted[:, :4].sigmoid()).abs().sum(1)
+    return (objectness + BOX_GAIN * belief @ misplaced) / belief.sum().clamp(min=len(levels[0]))
+
+
+def feature_loss(features: list[Tensor], wanted: Tensor) -> Tensor:
+    """The share of the variance of DINOv2's features that no linear map of the pupil's explains.
+
+    Labels say only "not a crown" of a roof, a rock or a road. This makes the pupil tell them apart.
+    """
+    size = features[1].shape[2:]
+
+    def rows(*maps: Tensor) -> Tensor:
+        alike = torch.cat([functional.interpolate(m, size, mode="bilinear") for m in maps], 1)
+        flat = alike.movedim(1, 3).flatten(0, 2).float()
+        return flat - flat.mean(0)
+
+    own = rows(*features)
+    wanted = rows(wanted)
+    with torch.no_grad():  # at the best map, the loss has no slope along the map
+        gram = own.T @ own
+        gram.diagonal().add_(RIDGE * gram.diagonal().mean())
+        best = torch.linalg.solve_ex(gram, own.T @ wanted).result
+    return (own @ best - wanted).square().mean() / wanted.square().mean()
