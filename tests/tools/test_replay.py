@@ -36,11 +36,22 @@ def replayed(cli, recording, tmp_path_factory):
     return db, cli("replay", *recording.replay_arguments, "--db", db, "--json").json
 
 
-def test_a_recording_becomes_one_pin_a_tree(cli, replayed, tmp_path):
-    db, said = replayed
+@pytest.fixture(scope="module")
+def replayed_whole(cli, recording, tmp_path_factory):
+    db = tmp_path_factory.mktemp("whole") / "flight.db"
+    arguments = *recording.replay_arguments, "--every-frame"
+    return db, cli("replay", *arguments, "--db", db, "--json").json
+
+
+def test_no_frame_is_lost_and_by_default_not_all_are_needed(replayed, replayed_whole):
+    assert replayed[1]["frames"] < replayed_whole[1]["frames"] == len(SURVEY.frame_times())
+
+
+@pytest.mark.parametrize("way", ["replayed", "replayed_whole"])
+def test_a_recording_becomes_one_pin_a_tree(cli, request, way, tmp_path):
+    db, said = request.getfixturevalue(way)
     with reading(db) as opened:
         result = score(SURVEY, records.trees(opened))
-    assert said["frames"] == len(SURVEY.frame_times())
     assert said["unusable_frames"] == {}
     assert abs(said["take_off_offset_m"]) < 3
     assert len(result.found) >= 3 * max(len(result.missed), len(result.false), 2)

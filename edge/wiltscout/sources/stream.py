@@ -87,7 +87,7 @@ class _Reader:
                 stamp_s = None
                 if packet.pts is not None:
                     stamp_s = clock.stamp_s(float(packet.pts * packet.time_base), arrived_s)
-                if (recording := tap.recording) and self._stream.codec.name != "rawvideo":
+                if (recording := tap.recording) and self._stream.codec_context.name != "rawvideo":
                     recording.add(packet, stamp_s)
                 self._packets.put(((packet, stamp_s), arrived_s))
             raise DeviceError("its stream has ended")

@@ -17,7 +17,7 @@ def write_video(path, stamps_ms, codec="libx264"):
     random = np.random.default_rng(0)
     with av.open(str(path), "w") as container:
         stream = container.add_stream(codec, 25, {"g": "5"})
-        stream.width, stream.height = 100, 60
+        stream.codec_context.width, stream.codec_context.height = 100, 60
         stream.time_base = stream.codec_context.time_base = Fraction(1, 1000)
         for stamp_ms in stamps_ms:
             frame = av.VideoFrame.from_ndarray(random.integers(0, 255, (60, 100, 3), np.uint8))
@@ -66,8 +66,8 @@ def write_pan(path, frames, fps=30, degrees=0, codec="libx264", options=None):
     stored = [pattern[top : top + 64] for top in range(frames)]
     with av.open(str(path), "w") as container:
         stream = container.add_stream(codec, fps, options or {"bf": "3", "b_strategy": "0"})
-        stream.width, stream.height = 96, 64
-        stream.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
+        stream.codec_context.width, stream.codec_context.height = 96, 64
+        stream.codec_context.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
         if degrees:
             stream.set_display_rotation(degrees)
         for rgb in stored:

@@ -193,7 +193,7 @@ def protobuf(**fields):
 def video_with(path, packets):
     with av.open(str(path), "w") as container:
         video = container.add_stream("libx264", 1)
-        video.width = video.height = 64
+        video.codec_context.width = video.codec_context.height = 64
         track = container.add_mux_stream("mov_text", time_base=Fraction(1, 1000))
         for second, data in enumerate(packets):
             container.mux(video.encode(av.VideoFrame(64, 64, "yuv420p")))

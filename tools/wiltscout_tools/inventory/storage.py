@@ -161,7 +161,7 @@ class FileStorage(Storage):
 
     def _connect(self) -> sqlite3.Connection:
         connection = sqlite3.connect(
-            self.path, LOCK_WAIT_S, isolation_level=None, check_same_thread=False
+            self.path, timeout=LOCK_WAIT_S, isolation_level=None, check_same_thread=False
         )
         try:
             connection.execute("PRAGMA journal_mode = WAL")
