@@ -1,5 +1,6 @@
 """Ground heights from a raster or a folder of them, read a block at a time."""
 
+import atexit
 import re
 import threading
 import warnings
@@ -232,6 +233,10 @@ def _block(tile: _Tile, across: int, down: int) -> np.ndarray:
 @lru_cache(maxsize=16)
 def _reader(tile: _Tile) -> rasterio.DatasetReader:
     return _open(tile.path)
+
+
+# A raster that is still open when Python takes its modules apart fails to close, and says so.
+atexit.register(_reader.cache_clear)
 
 
 def _open(path: str) -> rasterio.DatasetReader:

@@ -1,4 +1,6 @@
 import gzip
+import subprocess
+import sys
 import zipfile
 
 import numpy as np
@@ -137,3 +139,14 @@ def test_a_dem_may_cross_the_antimeridian(tmp_path):
         dem.write(np.tile(np.arange(10.0), (10, 1)), 1)
     heights = Dem(tmp_path / "d.tif").alt_msl_m(51.95, [179.975, -179.975, 180.025, 0])
     assert heights == pytest.approx([2, 7, 7, np.nan], nan_ok=True)
+
+
+def test_a_program_that_read_heights_ends_in_silence(tmp_path):
+    program = f"""
+import sys
+from wiltscout.geometry.dem import Dem
+sys.dem = Dem(sys.argv[1])  # kept to the very end, as a library's caches keep things
+sys.dem.alt_msl_m({LAT}, {LON})
+"""
+    command = [sys.executable, "-c", program, write_dem(tmp_path / "dem.tif")]
+    assert subprocess.run(command, capture_output=True, check=True).stderr == b""
