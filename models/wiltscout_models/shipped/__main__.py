@@ -38,7 +38,7 @@ def main(
     stages = Stages(taught, watched, Checkpoint.traced(start), folder, Hardware.choose())
     model = stages.distilled(steps) if teacher else stages.from_labels(steps)
     out = folder / SHIPPED.name
-    export(model.network, credited(model.card), out)
+    export(model.network, credited(model.card, teacher), out)
     varied = sets.DISCOLOURED, sets.PDT, sets.UNLABELLED
     pictures = [p.source.path for forest in varied for p in taught.scenes.get(forest, [])]
     print(quantize_model(out, pictures))

@@ -11,13 +11,13 @@ CREDITS = {
     "larch-damage": "Swedish Forest Agency (2021); CDLA-Permissive, known only at second hand",
     "bare-soil": "Dennis Baldwin; CC0 1.0",
     "autumn-leafoff": "OpenDroneMap, added by Dakota Benjamin; CC0 1.0",
-    "the teacher's facebook/dinov2-small": "Meta AI; Apache 2.0",
 }
+TEACHER_CREDITS = {"the teacher's facebook/dinov2-small": "Meta AI; Apache 2.0"}
 
 
-def credited(card: ModelCard) -> ModelCard:
+def credited(card: ModelCard, had_teacher: bool) -> ModelCard:
     """Every flight stores this card, so it leaves out the stages before the last."""
     provenance = {name: card.provenance[name] for name in ("dataset", "recipe", "step")}
-    provenance["credit"] = CREDITS
+    provenance["credit"] = (CREDITS | TEACHER_CREDITS) if had_teacher else CREDITS
     provenance["finds"] = "Discoloured and dead crowns, which are not confirmed pine wilt"
     return card.model_copy(update={"confidence": CONFIDENCE, "provenance": provenance})
