@@ -1,5 +1,6 @@
 # Each target sets up what it needs in .venv.
-PYTHON ?= python3
+# ONNX Runtime may lack a build for a newer Python. A Jetson has only its own.
+PYTHON ?= $(or $(shell command -v python$$(cat .python-version)),python3)
 VENV ?= .venv
 BIN := $(VENV)/bin
 

@@ -53,7 +53,6 @@ class Dino(nn.Module):
         mean, spread = self.statistics
         size = [PATCH_PX * count for count in grid]
         pixels = functional.interpolate((pixels - mean) / spread, size, mode="bilinear")
-        # A matrix product is several times faster than a convolution with so wide a kernel.
         squares = pixels.unfold(2, PATCH_PX, PATCH_PX).unfold(3, PATCH_PX, PATCH_PX)
         weight, bias = self._pair("embeddings/patch_embeddings/projection")
         patches = functional.linear(squares.movedim(1, 3).flatten(3), weight.flatten(1), bias)

@@ -9,10 +9,7 @@ from wiltscout_models.shipped.teacher import Teacher
 from wiltscout_models.training import Training
 
 BOX_GAIN = 5.0
-LABEL_GAIN = 1.0
-ANSWER_GAIN = 1.0
 FEATURE_GAIN = 4.0
-SOFTENING = 1.0
 RIDGE = 1e-3
 
 
@@ -31,8 +28,8 @@ class Distilling(Training):
             features = pupil.backbone(pixels)
             levels = pupil.logits(pupil.neck(features))
         return (
-            LABEL_GAIN * self.loss(levels, targets)
-            + ANSWER_GAIN * answer_loss(levels, taught)
+            self.loss(levels, targets)
+            + answer_loss(levels, taught)
             + FEATURE_GAIN * feature_loss(features, maps[-1])
         )
 
@@ -44,9 +41,7 @@ def answer_loss(levels: list[Tensor], taught: list[Tensor]) -> Tensor:
         for each in (levels, taught)
     )
     belief = wanted[:, 4].sigmoid()
-    objectness = SOFTENING * functional.binary_cross_entropy_with_logits(
-        own[:, 4] / SOFTENING, (wanted[:, 4] / SOFTENING).sigmoid(), reduction="sum"
-    )
+    objectness = functional.binary_cross_entropy_with_logits(own[:, 4], belief, reduction="sum")
     misplaced = (own[:, :4].sigmoid() - wanted[:, :4].sigmoid()).abs().sum(1)
     return (objectness + BOX_GAIN * belief @ misplaced) / belief.sum().clamp(min=len(levels[0]))
 

@@ -33,7 +33,7 @@ TEACHING = Recipe(
     slanted=0.5,
 )
 DISTILLING = replace(TEACHING, steps=10000, batch=48, learning_rate=3e-3, seed=1)
-# What one CPU core does in under two hours. The teacher alone would take it a day.
+# What one CPU core does in two hours. The teacher alone would take it much of a day.
 WITHOUT_TEACHER = replace(
     TEACHING,
     steps=7500,

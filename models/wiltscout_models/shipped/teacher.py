@@ -15,7 +15,7 @@ from wiltscout_models.shipped import dino
 from wiltscout_models.training import Training
 
 SIZE = "n"  # of its neck and heads
-DINO_PACE = 0.02  # of the learning rate: any faster, and it forgets what it knew
+DINO_PACE = 0.02  # of the learning rate, so that it keeps what it knew
 
 
 class Pyramid(nn.Module):
