@@ -9,6 +9,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pytest
 
 from stub_driver import load_driver
@@ -16,7 +17,8 @@ from stub_tensorrt import TensorRt
 from wiltscout.errors import DeviceError
 from wiltscout.inference.detector import Detector
 from wiltscout.inference.gpu import engine, runner, tensorrt_engine
-from wiltscout.inference.model import Model
+from wiltscout.inference.gpu.sampling import sample, tables_for
+from wiltscout.inference.model import INPUT, Model
 from wiltscout.inference.tiling import tiling_for
 from wiltscout.picture import Picture
 
@@ -51,12 +53,27 @@ def pictures(views):
     return [Picture.i420_from_rgb(view[200:328, 300:556].copy()) for view in views]
 
 
+@pytest.fixture(scope="module")
+def reference(model):
+    """Each tile's candidates in FP32. As on a GPU, its pixels are never rounded to bytes."""
+    session = onnxruntime.InferenceSession(model.graph)
+
+    def candidates(picture, tiling):
+        shapes = tuple(plane.shape for plane in picture.planes)
+        frame = np.concatenate([plane.ravel() for plane in picture.planes])
+        for origin in tiling.origins:
+            tile = sample(frame, *tables_for(shapes, picture.rgb_from_planes, tiling, origin))
+            yield session.run(None, {INPUT: tile[None].astype(np.float32)})[0][0]
+
+    return candidates
+
+
 def assert_as_on_the_cpu(detector, reference, jobs):
     """All are started before any is waited for, so every slot is reused under pressure."""
     waits = [detector.backend.start(*job) for job in jobs]
     for job, wait in zip(jobs, waits, strict=True):
-        for found, expected in zip(wait(), reference.backend.start(*job)(), strict=True):
-            assert found[:30, 4] == pytest.approx(expected[:30, 4], abs=0.01, rel=0.02)
+        for found, expected in zip(wait(), reference(*job), strict=True):
+            assert found[:30, 4] == pytest.approx(expected[:30, 4], abs=0.005, rel=0.01)
 
 
 def whole(pictures):
