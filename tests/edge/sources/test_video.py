@@ -53,7 +53,9 @@ def test_frames_keep_their_own_uneven_times(tmp_path, suffix):
     ],
 )
 def test_each_pixel_format_keeps_its_colour(name):
-    frame = av.VideoFrame.from_ndarray(np.full((30, 50, 3), RUST, np.uint8)).reformat(format=name)
+    plain = av.VideoFrame.from_ndarray(np.full((30, 50, 3), RUST, np.uint8))
+    # At this width, FFmpeg's threads sometimes write over each other's rows.
+    frame = plain.reformat(format=name, threads=1)
     rgb = picture_of(frame).rgb()
     assert rgb.shape == (30, 50, 3) and abs(rgb - RUST).max() <= 3
 
