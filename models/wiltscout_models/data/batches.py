@@ -1,7 +1,6 @@
 """The crops of each step, on the device that trains."""
 
 import itertools
-import os
 import sys
 from collections.abc import Iterator
 
@@ -10,6 +9,7 @@ import numpy as np
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
+from wiltscout.inference.cpu import usable_cores
 from wiltscout_models.data.crops import Crops
 from wiltscout_models.data.spoiling import spoiled
 from wiltscout_models.hardware import Hardware
@@ -45,7 +45,7 @@ def _cutters(hardware: Hardware) -> int:
     """How many processes cut crops for a GPU. Only forked ones share the pictures' memory."""
     if hardware.device.type != "cuda" or sys.platform != "linux":
         return 0
-    return min(max(len(os.sched_getaffinity(0)) // hardware.processes - 1, 0), MOST_CUTTERS)
+    return min(max(usable_cores() // hardware.processes - 1, 0), MOST_CUTTERS)
 
 
 class _Steps(Dataset):
