@@ -96,10 +96,8 @@ class Training:
         self.optimisers = self._optimisers()
         self.scaler = torch.GradScaler("cuda", enabled=hardware.precision == torch.float16)
         self.forward: nn.Module = self.network
-        if cuda_graphs and hardware.device.type == "cuda":
-            example = next(batches(self.crops, recipe, hardware, 0))[0]
-            with hardware.autocast():
-                torch.cuda.make_graphed_callables(self.network, (example,))
+        if cuda_graphs:
+            self._capture()
         if hardware.processes > 1:
             self.forward = DistributedDataParallel(self.network, broadcast_buffers=False)
 
@@ -183,6 +181,13 @@ class Training:
                 optimiser.load_state_dict(state)
             if saved.unfinished["scaler"]:  # only FP16 has one
                 self.scaler.load_state_dict(saved.unfinished["scaler"])
+
+    def _capture(self) -> None:
+        """On a GPU, replay `forward` as a CUDA graph: its launches cost more than its sums."""
+        if self.hardware.device.type == "cuda":
+            example = next(batches(self.crops, self.recipe, self.hardware, 0))[0]
+            with self.hardware.autocast():
+                torch.cuda.make_graphed_callables(self.forward, (example,))
 
     def _starting_network(self, pictures: list[Labelled], start: Checkpoint | None) -> nn.Module:
         recipe = self.recipe

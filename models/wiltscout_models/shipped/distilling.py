@@ -1,7 +1,7 @@
 """Training a small detector on the labels and, at every cell of every crop, on its teacher."""
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from wiltscout_models.networks.yolov5 import YOLOv5, by_anchor
@@ -13,24 +13,39 @@ FEATURE_GAIN = 4.0
 RIDGE = 1e-3
 
 
+class Lesson(nn.Module):
+    """The pupil and its teacher on the same crops."""
+
+    def __init__(self, pupil: YOLOv5, teacher: Teacher, precision: torch.dtype) -> None:
+        super().__init__()
+        self.pupil = pupil
+        self.teacher = teacher.requires_grad_(False)
+        self.precision = precision
+        teacher.backbone.dino.to(precision)
+
+    def forward(self, pixels: Tensor) -> tuple[list[Tensor], list[Tensor], list[Tensor], Tensor]:
+        """The pupil's outputs and features, and then the teacher's."""
+        pupil, teacher = self.pupil, self.teacher
+        with torch.autocast(pixels.device.type, enabled=False):  # it would leave half in FP32
+            maps = teacher.backbone.dino(pixels.to(self.precision))
+        taught = teacher.logits(teacher.neck(teacher.backbone.spread(maps, pixels)))
+        features = pupil.backbone(pixels)
+        return pupil.logits(pupil.neck(features)), features, taught, maps[-1]
+
+
 class Distilling(Training):
-    teacher: Teacher
+    def learn_from(self, teacher: Teacher) -> None:
+        assert isinstance(self.network, YOLOv5)
+        self.forward = Lesson(self.network, teacher, self.hardware.precision)
+        self._capture()
 
     def _loss_on(self, pixels: Tensor, targets: Tensor) -> Tensor:
-        pupil = self.network
-        teacher = self.teacher
-        assert isinstance(pupil, YOLOv5)
-        with torch.no_grad():
-            maps = teacher.backbone.dino(pixels.to(self.hardware.precision))
         with self.hardware.autocast():
-            with torch.no_grad():
-                taught = teacher.logits(teacher.neck(teacher.backbone.spread(maps, pixels)))
-            features = pupil.backbone(pixels)
-            levels = pupil.logits(pupil.neck(features))
+            levels, features, taught, wanted = self.forward(pixels)
         return (
             self.loss(levels, targets)
-            + answer_loss(levels, taught)
-            + FEATURE_GAIN * feature_loss(features, maps[-1])
+            + answer_loss(levels, [level.detach() for level in taught])
+            + FEATURE_GAIN * feature_loss(features, wanted.detach())
         )
 
 

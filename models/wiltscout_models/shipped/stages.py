@@ -61,9 +61,8 @@ class Stages:
 
     def distilled(self, steps: int | None = None) -> Checkpoint:
         teacher = self._teacher()
-        teacher.backbone.dino.to(self.hardware.precision)  # autocast would leave half in FP32
         training = self._training(Distilling, DISTILLING, self.imagery, steps)
-        training.teacher = teacher
+        training.learn_from(teacher)
         return self._finished(training)
 
     def from_labels(self, steps: int | None = None) -> Checkpoint:
@@ -79,13 +78,14 @@ class Stages:
 
     def _teacher(self) -> Teacher:
         saved = self.folder / "teacher.pt"
-        training = self._training(TeacherTraining, TEACHING, self.imagery.without(sets.UNLABELLED))
         if not saved.exists():
+            labelled = self.imagery.without(sets.UNLABELLED)
+            training = self._training(TeacherTraining, TEACHING, labelled)
             with replacing(saved) as draft:
                 TrainingRun(training, draft, lambda row: log.info("teacher: %s", row)).steps(1)
-        assert isinstance(training.average, Teacher)
-        training.average.load_state_dict(torch.load(saved, weights_only=True)["weights"])
-        return training.average
+        teacher = Teacher(self.start)
+        teacher.load_state_dict(torch.load(saved, weights_only=True)["weights"])
+        return teacher.to(self.hardware.device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
 
     def _training(
         self, kind: type[T], recipe: Recipe, imagery: Imagery, steps: int | None = None
