@@ -1,6 +1,7 @@
 """The one pipeline. `run`, `replay`, `scan` and `demo` differ only in their exposures."""
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import chain, pairwise
 
 import numpy as np
@@ -13,7 +14,9 @@ from wiltscout.geometry.dem import Dem
 from wiltscout.inference.boxes import Boxes
 from wiltscout.inference.detector import Detector
 from wiltscout.inference.model import Model
+from wiltscout.inference.second_look import SecondLook, faintest
 from wiltscout.locating.trees import least_confidence
+from wiltscout.picture import Picture
 from wiltscout.recorder import Exposure, Recorder
 from wiltscout.sources.frame import Frame
 from wiltscout.sources.video import VideoFile
@@ -41,8 +44,23 @@ def record(
     exposures: Iterable[Exposure], detector: Detector, recorder: Recorder
 ) -> Iterator[tuple[Exposure, Boxes]]:
     """Detect, track and store each exposure, and yield it when that is done."""
-    jobs = ((exposure, exposure.picture, recorder.gsd_m(exposure)) for exposure in exposures)
-    for exposure, boxes in detector.stream(jobs, least_confidence(detector.model.card)):
+    card = detector.model.card
+
+    def jobs() -> Iterator[tuple[tuple[Exposure, float], Picture, float]]:
+        for exposure in exposures:
+            gsd_m = recorder.gsd_m(exposure)
+            yield (exposure, gsd_m), exposure.picture, gsd_m
+
+    def look_again(job: tuple[Exposure, float], boxes: Boxes) -> SecondLook | None:
+        if detector.input_px:  # the user has chosen the scale
+            return None
+        exposure, gsd_m = job
+        scale = detector.scale_for(exposure.picture.size, gsd_m)
+        gsd_at = partial(recorder.gsd_at, exposure)
+        return SecondLook.of(exposure.picture, boxes, scale, gsd_at, card)
+
+    for (exposure, _), found in detector.stream(jobs(), faintest(card), look_again):
+        boxes = found[found.confidence >= least_confidence(card)]
         recorder.add(exposure, boxes)
         yield exposure, boxes
 

@@ -124,6 +124,14 @@ class Recorder:
                 self._range_m = self._depth_m(exposure.pose) or self._range_m
         return self._range_m / self._camera_for(exposure.picture).fx
 
+    def gsd_at(self, exposure: Exposure, pixels: np.ndarray) -> np.ndarray:
+        """The metres that each of `pixels` [n, 2] covers at the canopy; NaN if it is not known."""
+        viewpoint = self._viewpoint(exposure.pose)
+        if not (viewpoint and self.dem and self.flight.altitude_zero_known):
+            return np.full(len(pixels), np.nan)
+        camera = self._camera_for(exposure.picture)
+        return self._depths_m(viewpoint, pixels) / camera.fx
+
     def add(self, exposure: Exposure, boxes: Boxes) -> None:
         began_s = time.monotonic()
         if self._zero_s is None:
@@ -292,9 +300,14 @@ class Recorder:
             return below_m / max(viewpoint.ned_from_camera[2, 0], MIN_DOWNWARD)
         camera = self._camera
         spread = np.array([[2, 2], [1, 1], [3, 1], [1, 3], [3, 3]]) / 4
-        rays = camera.rays(spread * [camera.width, camera.height])
+        depths = self._depths_m(viewpoint, spread * [camera.width, camera.height])
+        depths = depths[~np.isnan(depths)]
+        return max(float(np.median(depths)), MIN_RANGE_M) if len(depths) else None
+
+    def _depths_m(self, viewpoint: Viewpoint, pixels: np.ndarray) -> np.ndarray:
+        """How far the canopy that each pixel shows lies along the optical axis, by the DEM."""
+        rays = self._camera.rays(pixels)
         ranges = viewpoint.terrain.range_m(
             viewpoint.origin, rays @ viewpoint.ned_from_camera.T, self.flight.canopy_m
         )
-        depths = (ranges * rays[:, 0])[~np.isnan(ranges)]
-        return max(float(np.median(depths)), MIN_RANGE_M) if len(depths) else None
+        return ranges * rays[:, 0]

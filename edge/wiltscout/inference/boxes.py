@@ -29,6 +29,11 @@ class Boxes:
         rows = np.asarray(rows, float).reshape(-1, 6)
         return cls(rows[:, :4], rows[:, 4], rows[:, 5].astype(int))
 
+    @property
+    def centres(self) -> np.ndarray:
+        """[box, (x, y)]."""
+        return (self.corners[:, :2] + self.corners[:, 2:]) / 2
+
     def rows(self) -> np.ndarray:
         """As `from_rows` takes them."""
         return np.c_[self.corners, self.confidence, self.label]

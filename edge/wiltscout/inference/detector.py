@@ -3,14 +3,16 @@
 import logging
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from math import log2
-from typing import NamedTuple, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 from wiltscout.errors import InputError
 from wiltscout.inference.backend import Workload
 from wiltscout.inference.boxes import Boxes, suppress
 from wiltscout.inference.choice import open_backend
 from wiltscout.inference.model import Model
+from wiltscout.inference.second_look import SecondLook
 from wiltscout.inference.tiling import Tiling, tiling_for, whole_strides
 from wiltscout.picture import Picture
 
@@ -28,6 +30,13 @@ class Footage(NamedTuple):
 
     size: tuple[int, int] = (1920, 1080)
     gsd_m: float = 0.047  # a 74 degree lens, 60 m above the crowns
+
+
+@dataclass
+class _Job(Generic[T]):
+    tag: T
+    look: SecondLook | None = None
+    boxes: Boxes | None = None  # once they are final
 
 
 class Detector:
@@ -86,20 +95,42 @@ class Detector:
         return self.start(picture, gsd_m, confidence)()
 
     def stream(
-        self, jobs: Iterable[tuple[T, Picture, float | None]], confidence: float | None = None
+        self,
+        jobs: Iterable[tuple[T, Picture, float | None]],
+        confidence: float | None = None,
+        look_again: Callable[[T, Boxes], SecondLook | None] = lambda tag, boxes: None,
     ) -> Iterator[tuple[T, Boxes]]:
-        """Each job's tag with its boxes, in order, with several pictures in flight."""
-        flying: deque[tuple[T, Callable[[], Boxes]]] = deque()
+        """Each job's tag with its boxes, in order, with several pictures in flight.
+
+        `look_again` hears of each job's first boxes, and may ask for a second look.
+        """
+        unsent: deque[_Job[T]] = deque()
+        flying: deque[tuple[_Job[T], Callable[[], Boxes]]] = deque()
+
+        def land() -> None:
+            job, wait = flying.popleft()
+            boxes = wait()
+            if job.look:
+                job.boxes = job.look.revised(boxes)
+            elif look := look_again(job.tag, boxes):
+                job.look = look
+                flying.append((job, self.start(look.sheet, None, confidence)))
+            else:
+                job.boxes = boxes
+
+        def finished() -> Iterator[tuple[T, Boxes]]:
+            while unsent and (boxes := unsent[0].boxes) is not None:
+                yield unsent.popleft().tag, boxes
+
         for tag, picture, gsd_m in jobs:
-            done = None
-            if len(flying) == self.backend.depth:
-                oldest, boxes = flying.popleft()
-                done = oldest, boxes()
-            flying.append((tag, self.start(picture, gsd_m, confidence)))
-            if done:
-                yield done
-        for tag, boxes in flying:
-            yield tag, boxes()
+            while len(flying) == self.backend.depth:
+                land()
+            unsent.append(_Job(tag))
+            flying.append((unsent[-1], self.start(picture, gsd_m, confidence)))
+            yield from finished()
+        while flying:
+            land()
+            yield from finished()
 
     def close(self) -> None:
         self.backend.close()

@@ -18,7 +18,7 @@ class Blind(Detector):
     def __init__(self):
         self.model = Model.load()
 
-    def stream(self, jobs, confidence=None):
+    def stream(self, jobs, *_):
         return ((tag, Boxes.from_rows(np.empty((0, 6)))) for tag, *_ in jobs)
 
 

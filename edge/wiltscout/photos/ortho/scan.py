@@ -171,7 +171,7 @@ class OrthophotoScan:
     def _own(self, window: Window, boxes: Boxes) -> np.ndarray:
         """Which are on pictured ground in this window's share, and not yet found by another."""
         ortho, size = self._ortho, np.array(window.picture.size)
-        centres = (boxes.corners[:, :2] + boxes.corners[:, 2:]) / 2
+        centres = boxes.centres
         inset = min(MARGIN_PX, self._detector.longest_px // 6) - SLACK_PX
         is_own = (centres >= inset) | (window.origin == 0)
         is_own &= (centres <= size - inset) | (window.origin + size == ortho.size)
