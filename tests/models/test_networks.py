@@ -23,6 +23,7 @@ from wiltscout_models.networks.blocks import WeightedFusion
 from wiltscout_models.networks.catalogue import build, gflops, parameters
 from wiltscout_models.networks.deformable import GROUPS, TAPS, DeformableConv
 from wiltscout_models.networks.design import ABLATION, NAMES, Design
+from wiltscout_models.networks.levels import Levels
 
 RGB = np.random.default_rng(0).integers(0, 256, (160, 96, 3), np.uint8)
 PIXELS = torch.from_numpy(RGB).permute(2, 0, 1)[None] / 255
@@ -49,6 +50,7 @@ def test_the_ablation_is_every_mix_of_three_switches():
     assert len(designs) == 8
     assert all(design.switches <= {"se", "bifpn", "eiou"} for design in designs)
     assert Design.parse("SEBiE-YOLOv5") == Design.parse("yolov5+eiou+se+bifpn")
+    assert Design.parse("sebie-yolov5+levels") == Design.parse("yolov5+levels+eiou+se+bifpn")
 
 
 @pytest.mark.parametrize("name", ["yolov9", "yolov5+se+cbam", "yolov5+dcn", "unet+se", "yolov8+"])
@@ -63,6 +65,19 @@ def test_fusion_weights_are_shares_and_never_negative():
     assert fusion(*torch.tensor([4.0, 8.0, 100.0])).item() == pytest.approx(5, abs=1e-3)
 
 
+def test_levels_give_a_hazy_tinted_picture_nearly_as_they_give_the_clear_one():
+    hazy = 0.6 * PIXELS + torch.tensor([0.25, 0.3, 0.35]).view(3, 1, 1)
+    assert (hazy - PIXELS).abs().mean() > 0.1
+    assert (Levels()(hazy) - Levels()(PIXELS)).abs().mean() < 0.03
+
+
+@pytest.mark.parametrize("blank", [0.0, 1.0])
+def test_a_blank_margin_moves_no_levels_and_a_blank_picture_stays_even(blank):
+    framed = functional.pad(PIXELS, (0, 320, 0, 64), value=blank)
+    assert torch.allclose(Levels()(framed)[..., :160, :96], Levels()(PIXELS), atol=0.005)
+    assert Levels()(torch.full_like(PIXELS, blank)).std((2, 3)).max() < 1e-6
+
+
 def test_deformable_taps_move_by_whole_cells():
     value, layer = torch.rand(2, 8, 6, 9), DeformableConv(8)
     steering = torch.zeros(2, GROUPS, TAPS, 3, 6, 9)
@@ -75,7 +90,7 @@ def test_deformable_taps_move_by_whole_cells():
     assert torch.allclose(moved[:, 4:], mean[:, 4:], atol=1e-5)
 
 
-@pytest.fixture(scope="module", params=NAMES)
+@pytest.fixture(scope="module", params=[*NAMES, "sebie-yolov5+levels"])
 def exported(request, tmp_path_factory):
     """With weights that make every layer count, and do not magnify FP16's rounding."""
     torch.manual_seed(0)

@@ -41,7 +41,7 @@ def small_dino(monkeypatch):
 
 @pytest.fixture
 def short_stages(small_dino, monkeypatch, tmp_path):
-    for name in ("TEACHING", "DISTILLING"):
+    for name in ("TEACHING", "DISTILLING", "WITHOUT_TEACHER", "FINISHING"):
         short = replace(getattr(stages, name), steps=2, batch=2, crop_px=64)
         monkeypatch.setattr(stages, name, short)
     rgb = np.full((96, 96, 3), (40, 120, 40), np.uint8)
@@ -63,6 +63,14 @@ def test_the_recipe_trains_both_networks_and_a_second_run_trains_neither(short_s
     written = {path: path.stat().st_mtime_ns for path in short_stages.folder.iterdir()}
     assert short_stages.distilled().network.heads[0].weight.equal(pupil.heads[0].weight)
     assert {path: path.stat().st_mtime_ns for path in written} == written
+
+
+def test_with_no_teacher_the_last_stage_goes_on_from_the_draft(short_stages):
+    final = short_stages.from_labels()
+    draft = Checkpoint.load(short_stages.folder / "draft.pt")
+    assert final.card.provenance["started_from"] == draft.card.provenance
+    assert final.card.network == stages.TEACHING.network != draft.card.network
+    assert not final.network.heads[0].weight.equal(draft.network.heads[0].weight)
 
 
 def test_a_pupil_comes_to_answer_as_its_teacher_does():

@@ -5,6 +5,7 @@ Each tensor is marked with its rounding, and ONNX Runtime then runs whole chains
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from itertools import dropwhile
 
 import numpy as np
 import onnx
@@ -27,7 +28,9 @@ def measure_ranges(
     whole = onnx.load_from_string(onnx_graph)
     take_constants(whole)
     nodes = list(whole.graph.node)
-    names = {node.output[0] for node in nodes if node.op_type in ON_INTEGERS}
+    # What prepares the picture stays exact: its values differ too much from picture to picture.
+    network = dropwhile(lambda node: node.op_type != "Conv", nodes)
+    names = {node.output[0] for node in network if node.op_type in ON_INTEGERS}
     names |= {node.input[0] for node in nodes if node.op_type == "Conv"}
     probed = sorted(names & convolutions_feed(nodes) - {INPUT})
 

@@ -8,7 +8,7 @@ ATTENTION = ("se", "cbam", "eca", "ca")
 BOX_LOSS = ("ciou", "eiou", "nwd")
 # At most one switch of each group.
 FAMILIES: dict[str, tuple[tuple[str, ...], ...]] = {
-    "yolov5": (ATTENTION, ("bifpn",), BOX_LOSS),
+    "yolov5": (ATTENTION, ("bifpn",), BOX_LOSS, ("levels",)),
     "yolov8": (ATTENTION, ("ghost",), ("dcn",), BOX_LOSS),
     "yolov11": (ATTENTION, ("ghost",), ("dcn",), BOX_LOSS),
     "unet": (),
@@ -39,7 +39,8 @@ class Design:
 
     @classmethod
     def parse(cls, name: str) -> "Design":
-        family, *switches = PAPERS.get(name.lower(), name.lower()).split("+")
+        first, *added = name.lower().split("+")
+        family, *switches = *PAPERS.get(first, first).split("+"), *added
         if family not in FAMILIES:
             raise InputError(f"Unknown network {name!r}: choose from {', '.join(NAMES)}.")
         groups = FAMILIES[family]

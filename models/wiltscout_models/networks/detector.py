@@ -13,9 +13,10 @@ class BoxNetwork(nn.Module):
         super().__init__()
         self.backbone, self.neck, self.heads = backbone, neck, nn.ModuleList(heads)
         self.cells = Cells()
+        self.levels: nn.Module = nn.Identity()
 
     def features(self, pixels: Tensor) -> list[Tensor]:
-        return self.neck(self.backbone(pixels))
+        return self.neck(self.backbone(self.levels(pixels)))
 
     def logits(self, features: list[Tensor]) -> list[Tensor]:
         """For each level: [batch, row, column, value]."""

@@ -21,6 +21,7 @@ from wiltscout_models.networks.blocks import (
 )
 from wiltscout_models.networks.design import Design
 from wiltscout_models.networks.detector import BoxNetwork
+from wiltscout_models.networks.levels import Levels
 
 ANCHORS_PER_LEVEL = 3
 BOX_VALUES = 5  # x, y, width, height and objectness; the classes follow
@@ -80,6 +81,8 @@ class YOLOv5(BoxNetwork):
             BiFPN(*widths) if "bifpn" in design.switches else _path_aggregation(*widths),
             [_head(width, values) for width in widths],
         )
+        if "levels" in design.switches:
+            self.levels = Levels()
         sides = 12 * 1.35 ** torch.arange(9.0)
         self.register_buffer("anchors", sides.view(3, 3, 1).repeat(1, 1, 2))
 

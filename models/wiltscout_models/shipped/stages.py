@@ -22,6 +22,7 @@ from wiltscout_models.training_run import TrainingRun
 log = logging.getLogger(__name__)
 
 TEACHING = Recipe(
+    network="sebie-yolov5+levels",
     steps=900,
     batch=32,
     crop_px=384,
@@ -36,6 +37,7 @@ DISTILLING = replace(TEACHING, steps=10000, batch=48, learning_rate=3e-3, seed=1
 # What one CPU core does in two hours. The teacher alone would take it much of a day.
 WITHOUT_TEACHER = replace(
     TEACHING,
+    network="sebie-yolov5",
     steps=7500,
     batch=12,
     crop_px=320,
@@ -43,6 +45,18 @@ WITHOUT_TEACHER = replace(
     decoys=0.08,
     pasted=0.25,
     frozen=3,
+)
+# And in an hour more. Its crops are more like whole pictures, by which levels are set in flight.
+FINISHING = replace(
+    WITHOUT_TEACHER,
+    network=TEACHING.network,
+    steps=3750,
+    batch=8,
+    crop_px=384,
+    learning_rate=1.2e-3,
+    mosaic=0.4,
+    pasted=0.15,
+    seed=2,
 )
 # PDT has ten times the crowns in a tile, and a short run would learn little else.
 SHARES_WITHOUT_TEACHER = {sets.DISCOLOURED: 0.52, sets.PDT: 0.13, sets.AUTUMN: 0.03}
@@ -67,10 +81,13 @@ class Stages:
 
     def from_labels(self, steps: int | None = None) -> Checkpoint:
         labelled = replace(self.imagery.without(sets.UNLABELLED), shares=SHARES_WITHOUT_TEACHER)
-        return self._finished(self._training(Training, WITHOUT_TEACHER, labelled, steps))
+        first = self._training(Training, WITHOUT_TEACHER, labelled, steps)
+        rest = replace(self, start=self._finished(first, "draft.pt"))
+        last_steps = steps and max(steps * FINISHING.steps // WITHOUT_TEACHER.steps, 1)
+        return rest._finished(rest._training(Training, FINISHING, labelled, last_steps))
 
-    def _finished(self, training: Training) -> Checkpoint:
-        saved = self.folder / "pupil.pt"
+    def _finished(self, training: Training, name: str = "pupil.pt") -> Checkpoint:
+        saved = self.folder / name
         if saved.exists():
             training.resume(saved)
         TrainingRun(training, saved, lambda row: log.info("pupil: %s", row)).steps(SAVES)
@@ -83,7 +100,7 @@ class Stages:
             training = self._training(TeacherTraining, TEACHING, labelled)
             with replacing(saved) as draft:
                 TrainingRun(training, draft, lambda row: log.info("teacher: %s", row)).steps(1)
-        teacher = Teacher(self.start)
+        teacher = Teacher(self.start, TEACHING.network)
         teacher.load_state_dict(torch.load(saved, weights_only=True)["weights"])
         return teacher.to(self.hardware.device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
 

@@ -45,9 +45,9 @@ class Teacher(YOLOv5):
 
     backbone: Pyramid
 
-    def __init__(self, pupil: Checkpoint) -> None:
+    def __init__(self, pupil: Checkpoint, network: str) -> None:
         assert isinstance(pupil.network, YOLOv5)
-        super().__init__(Design.parse(pupil.card.network), SIZE, len(pupil.card.labels))
+        super().__init__(Design.parse(network), SIZE, len(pupil.card.labels))
         self.backbone = Pyramid(dino.Dino(dino.pretrained()))
         self.anchors.copy_(pupil.network.anchors)
 
@@ -55,7 +55,7 @@ class Teacher(YOLOv5):
 class TeacherTraining(Training):
     def _starting_network(self, pictures: list[Labelled], start: Checkpoint | None) -> nn.Module:
         assert start
-        return Teacher(start)
+        return Teacher(start, self.recipe.network)
 
     def _paced(self, weights: list[nn.Parameter]) -> list[dict[str, Any]]:
         assert isinstance(self.network, Teacher)
