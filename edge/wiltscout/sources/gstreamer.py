@@ -18,6 +18,7 @@ from wiltscout.errors import DeviceError
 from wiltscout.picture import Picture, rgb_from_yuv
 from wiltscout.sources.capture_clock import Cadence
 from wiltscout.sources.frame import Frame
+from wiltscout.sources.jpeg_colours import JpegColours
 from wiltscout.sources.tap import Tap
 
 START_S, STALL_S = 8.0, 2.0  # the Jetson's camera service takes seconds to start
@@ -26,10 +27,12 @@ LEAD_S, MAX_HELD = 10, 64
 ARGUS = "nvarguscamerasrc"
 RESTART_REQUEST = "restart-camera"
 HARDWARE_DECODER = "nvv4l2decoder"
+HARDWARE_JPEG = f"{HARDWARE_DECODER} mjpeg=1"
 FROM_HARDWARE = "nvvidconv ! video/x-raw,format=NV12"
 _BYTE_STREAMS = {
     "h264": "video/x-h264,stream-format=byte-stream,alignment=au ! h264parse",
     "hevc": "video/x-h265,stream-format=byte-stream,alignment=au ! h265parse",
+    "mjpeg": "image/jpeg ! jpegparse",
 }
 _CHANNELS = {"NV12": (1, 2), "I420": (1, 1, 1)}
 _SINK = (
@@ -106,32 +109,38 @@ def _ask_to_restart_argus() -> None:
 
 
 class Decoder:
-    """Decodes H.264 or H.265 packets that PyAV has read."""
+    """Decodes H.264, H.265 or JPEG packets that PyAV has read."""
 
     def __init__(self, codec: Any) -> None:
         if codec.name not in _BYTE_STREAMS:
             raise DeviceError(f'it sends {codec.name}: set decoder = "software"')
+        self._colours = JpegColours() if codec.name == "mjpeg" else None
         self._pipeline = _Pipeline(
             f"appsrc name=packets format=time is-live=true caps={_BYTE_STREAMS[codec.name]} ! "
-            f"{HARDWARE_DECODER} ! {FROM_HARDWARE}"
+            f"{HARDWARE_JPEG if self._colours else HARDWARE_DECODER} ! {FROM_HARDWARE}"
         )
         self._packets = self._pipeline.element.get_by_name("packets")
         self._header = codec.extradata or b""  # RTSP may give the parameter sets only here
-        self._stamps: dict[int, float | None] = {}
+        self._held: dict[int, tuple[float | None, bytes]] = {}  # stamps and packets, by timestamp
 
     def decode(self, packet: Any, stamp_s: float | None) -> list[Frame]:
-        buffer, self._header = modules()[0].Buffer.new_wrapped(self._header + bytes(packet)), b""
+        data, self._header = self._header + bytes(packet), b""
+        buffer = modules()[0].Buffer.new_wrapped(data)
         if packet.pts is not None:
             # The stream's own timestamps, as a decoder sorts them. The first may be negative.
             buffer.pts = round((packet.pts * packet.time_base + LEAD_S) * 10**9)
-            self._stamps[buffer.pts] = stamp_s
-            if len(self._stamps) > MAX_HELD:
-                del self._stamps[next(iter(self._stamps))]
+            self._held[buffer.pts] = stamp_s, data
+            if len(self._held) > MAX_HELD:
+                del self._held[next(iter(self._held))]
         self._packets.emit("push-buffer", buffer)
         frames = []
         while sample := self._pipeline.pull(0):
-            if stamp := self._stamps.pop(sample.get_buffer().pts, None):
-                frames.append(Frame(stamp, _picture(sample)))
+            stamp, data = self._held.pop(sample.get_buffer().pts, (None, b""))
+            if not stamp:
+                continue
+            picture = _picture(sample)
+            if true := self._colours.corrected(picture, data) if self._colours else picture:
+                frames.append(Frame(stamp, true))
         return frames
 
     def close(self) -> None:

@@ -28,6 +28,7 @@ from wiltscout_tools.simulator.survey import Survey
 
 SURVEY = Survey(size=(256, 144), fps=10)
 FPS, BITS = 20, 16
+STRIPES = np.array([[200, 90, 40], [30, 140, 50], [235, 235, 235]], np.uint8)
 
 
 def settings(source, **more):
@@ -227,6 +228,45 @@ def test_what_a_v4l2_camera_sends_keeps_the_kernels_stamps(monkeypatch, tmp_path
     if codec == "mjpeg":
         with closing(VideoFile(tmp_path / "a.mkv")) as video:
             assert len(list(video)) == 5
+
+
+@pytest.fixture
+def usb_camera(gst, monkeypatch, tmp_path):
+    """Opens an MJPEG camera on a Jetson whose decoder is stood in for. It sends three stripes."""
+    with av.open(tmp_path / "device.nut", "w") as device:
+        stream = device.add_stream("mjpeg", 1000, width=384, height=144, pix_fmt="yuvj422p")
+        for stamp_ms in round(time.monotonic() * 1000) - 400 + 10 * np.arange(20):
+            frame = av.VideoFrame.from_ndarray(np.tile(STRIPES.repeat(128, 0), (144, 1, 1)))
+            frame.pts, frame.time_base = int(stamp_ms), Fraction(1, 1000)
+            device.mux(stream.encode(frame))
+    monkeypatch.setattr(streams, "open_container", lambda *_: av.open(tmp_path / "device.nut"))
+    monkeypatch.setattr(streams, "BEHIND_S", 60)
+    monkeypatch.setattr(gstreamer, "has_hardware_decoder", lambda codec: True)
+    monkeypatch.setattr(gstreamer, "HARDWARE_JPEG", "jpegdec")
+    pull = gstreamer._Pipeline.pull  # a file comes all at once, so the decoder is given time
+    monkeypatch.setattr(gstreamer._Pipeline, "pull", lambda self, _: pull(self, 0.05))
+
+    def middles(after_decoder, tap):
+        monkeypatch.setattr(gstreamer, "FROM_HARDWARE", after_decoder)
+        with frames_of("/dev/v4l/fake", tap) as frames:
+            return np.array([f.picture.rgb()[72, 64::128] for f in islice(frames, 3)], int)
+
+    return middles
+
+
+@pytest.mark.parametrize("colorimetry", ["1:4:0:0", "bt601", "bt709"])
+def test_hardware_jpegs_get_their_colours_whatever_the_decoder_says(usb_camera, colorimetry):
+    tap = Tap()
+    converted = f"videoconvert ! video/x-raw,format=NV12,colorimetry={colorimetry}"
+    middles = usb_camera(f"{converted} ! capssetter caps=video/x-raw,colorimetry=2:3:0:0", tap)
+    assert tap.decoder == "hardware" and abs(middles - STRIPES).max() <= 5
+
+
+def test_hardware_that_spoils_a_jpeg_gives_way_to_software(usb_camera):
+    tap = Tap()
+    with pytest.raises(DeviceError, match="differs from software's"):
+        usb_camera("videobalance hue=0.5", tap)
+    assert abs(usb_camera("identity", tap) - STRIPES).max() <= 4 and tap.decoder == "software"
 
 
 def test_a_missing_v4l2_device_says_so():
