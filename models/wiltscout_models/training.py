@@ -67,6 +67,8 @@ class Training:
         self.loss = _loss(self.network, recipe)
         self.network.to(hardware.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.average = copy.deepcopy(self.network).eval().requires_grad_(False)
+        # Crops are levelled before they are spoiled. After it, no crown would ever look faint.
+        self.network.levels = nn.Identity()
         self._averaged, self._current = (
             [tensor for tensor in network.state_dict().values() if tensor.is_floating_point()]
             for network in (self.average, self.network)

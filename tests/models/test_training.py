@@ -4,6 +4,7 @@ import shutil
 import socket
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -18,6 +19,7 @@ from wiltscout_models.data import labelled, splits
 from wiltscout_models.data.folders import Reading
 from wiltscout_models.hardware import Hardware
 from wiltscout_models.heat_maps import heat_map
+from wiltscout_models.networks.levels import MEAN_RGB
 from wiltscout_models.recipe import KEPT, Recipe
 from wiltscout_models.threads import Threads
 from wiltscout_models.training import Training
@@ -42,6 +44,22 @@ def training(dataset, start=None, **recipe):
     recipe = Recipe(**{"batch": 2, "crop_px": 64, "steps": 6} | recipe)
     split = splits.train_and_val(dataset.pictures)
     return Training(dataset, split, recipe, Hardware.choose("cpu"), start)
+
+
+def test_levels_come_before_the_spoiling_in_training_and_are_in_the_model(dataset):
+    def dimmed(picture):
+        return replace(picture, rgb=picture.rgb // 4 + np.uint8(10))
+
+    dim = replace(dataset, pictures=list(map(dimmed, dataset.pictures)))
+    run = training(dim, network="sebie-yolov5+levels", batch=16, scales=(1, 1, 1))
+    seen = []
+    for network in (run.network, run.average):
+        network.backbone.register_forward_pre_hook(lambda _, pixels: seen.append(pixels[0]))
+    run.advance()
+    run.average(torch.full((1, 3, 64, 64), 0.1))
+    taught, flown = (pixels.mean((1, 2, 3)) for pixels in seen)
+    assert flown.item() == pytest.approx(np.mean(MEAN_RGB), abs=1e-4)
+    assert taught.mean().item() == pytest.approx(flown.item(), abs=0.08) and taught.std() > 0.03
 
 
 def test_a_model_learns_and_its_export_scores_the_same(cli, discs, trained, tmp_path):

@@ -6,13 +6,15 @@ from collections.abc import Iterator
 
 import cv2
 import numpy as np
-from torch import Tensor
+from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset
 
 from wiltscout.inference.cpu import usable_cores
 from wiltscout_models.data.crops import Crops
 from wiltscout_models.data.spoiling import spoiled
 from wiltscout_models.hardware import Hardware
+from wiltscout_models.networks.design import Design
+from wiltscout_models.networks.levels import Levels
 from wiltscout_models.recipe import Recipe
 
 MOST_CUTTERS = 12
@@ -36,9 +38,11 @@ def batches(
         worker_init_fn=lambda _: cv2.setNumThreads(0),
         multiprocessing_context="fork" if cutters else None,
     )
+    is_levelled = "levels" in Design.parse(recipe.network).switches
+    levels = Levels().to(hardware.device) if is_levelled else nn.Identity()
     for canvases, boxes, rng in loader:
         planes = canvases.to(hardware.device, non_blocking=True).permute(0, 3, 1, 2) / 255
-        yield spoiled(planes[:, :3], rng), planes[:, 3:] if planes.shape[1] > 3 else boxes
+        yield spoiled(levels(planes[:, :3]), rng), planes[:, 3:] if planes.shape[1] > 3 else boxes
 
 
 def _cutters(hardware: Hardware) -> int:

@@ -26,7 +26,6 @@ class Lesson(nn.Module):
     def forward(self, pixels: Tensor) -> tuple[list[Tensor], list[Tensor], list[Tensor], Tensor]:
         """The pupil's outputs and features, and then the teacher's."""
         pupil, teacher = self.pupil, self.teacher
-        pixels = pupil.levels(pixels)
         with torch.autocast(pixels.device.type, enabled=False):  # it would leave half in FP32
             maps = teacher.backbone.dino(pixels.to(self.precision))
         taught = teacher.logits(teacher.neck(teacher.backbone.spread(maps, pixels)))

@@ -46,11 +46,11 @@ WITHOUT_TEACHER = replace(
     pasted=0.25,
     frozen=3,
 )
-# And in an hour more. Its crops are more like whole pictures, by which levels are set in flight.
+# And in half an hour more. Its crops are more like whole pictures, by which levels are set in flight.
 FINISHING = replace(
     WITHOUT_TEACHER,
     network=TEACHING.network,
-    steps=3750,
+    steps=1875,
     batch=8,
     crop_px=384,
     learning_rate=1.2e-3,
