@@ -46,7 +46,7 @@ WITHOUT_TEACHER = replace(
     pasted=0.25,
     frozen=3,
 )
-# And in half an hour more. Its crops are more like whole pictures, by which levels are set in flight.
+# Half an hour more. Its crops are more like the whole pictures that set the levels in flight.
 FINISHING = replace(
     WITHOUT_TEACHER,
     network=TEACHING.network,
