@@ -70,6 +70,7 @@ class _Labelled(Picture):
 class _Oracle(Detector):
     def __init__(self, model: Model, before_each: Callable[[], None]) -> None:
         self.model = model
+        self.input_px = None
         self._before_each = before_each
         self.backend: Any = SimpleNamespace(name="truth", depth=1, close=lambda: None)
 
