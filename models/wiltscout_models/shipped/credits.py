@@ -2,7 +2,7 @@
 
 from wiltscout.inference.card import ModelCard
 
-CONFIDENCE = 0.52
+CONFIDENCE = 0.51
 CREDITS = {
     "discoloured-trees": "dorbodwolf; the repository is public domain, and is silent on the images",
     "pdt-pine": "Zhou, Xing, Han, Qi and Li (ECCV 2024); CC BY 4.0, known only at second hand",
