@@ -130,7 +130,7 @@ def test_anchors_are_fitted_to_the_crowns(dataset):
 def test_fine_tuning_the_shipped_model_to_two_classes_keeps_what_it_knows(dataset):
     two = labelled.Dataset("two", ["sick_tree", "sick_other"], 0.09, dataset.pictures)
     shipped, pixels = Checkpoint.load("shipped"), torch.rand(1, 3, 64, 64)
-    tuned = training(two, shipped).average
+    tuned = training(two, shipped, network=shipped.card.network).average
     (old, old_scores), (new, new_scores) = (n.decode(n(pixels)) for n in (shipped.network, tuned))
     assert torch.allclose(old, new, atol=0.01)
     assert (old_scores.shape[2], new_scores.shape[2]) == (1, 2)

@@ -13,7 +13,7 @@ FEATURE_GAIN = 4.0
 RIDGE = 1e-3
 
 
-class Lesson(nn.Module):
+class PupilAndTeacher(nn.Module):
     """The pupil and its teacher on the same crops."""
 
     def __init__(self, pupil: YOLOv5, teacher: Teacher, precision: torch.dtype) -> None:
@@ -36,7 +36,7 @@ class Lesson(nn.Module):
 class Distilling(Training):
     def learn_from(self, teacher: Teacher) -> None:
         assert isinstance(self.network, YOLOv5)
-        self.forward = Lesson(self.network, teacher, self.hardware.precision)
+        self.forward = PupilAndTeacher(self.network, teacher, self.hardware.precision)
         self._capture()
 
     def _loss_on(self, pixels: Tensor, targets: Tensor) -> Tensor:
