@@ -138,9 +138,10 @@ class Decoder:
             stamp, data = self._held.pop(sample.get_buffer().pts, (None, b""))
             if not stamp:
                 continue
-            picture = _picture(sample)
-            if true := self._colours.corrected(picture, data) if self._colours else picture:
-                frames.append(Frame(stamp, true))
+            decoded = _picture(sample)
+            picture = self._colours.corrected(decoded, data) if self._colours else decoded
+            if picture:
+                frames.append(Frame(stamp, picture))
         return frames
 
     def close(self) -> None:
